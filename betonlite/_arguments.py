@@ -1,0 +1,61 @@
+"""Checks on arguments, each with a message that gives the rule and the value."""
+
+from __future__ import annotations
+
+import math
+import numbers
+import operator
+import os
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+
+def integer(name: str, value: Any, low: float = -math.inf, high: float = math.inf) -> int:
+    try:
+        whole = operator.index(value)
+    except TypeError:
+        raise TypeError(f"{name} must be an integer, not {value!r}.") from None
+    _check_range(name, whole, low, high)
+    return whole
+
+
+def number(name: str, value: Any, low: float = -math.inf, high: float = math.inf) -> float:
+    if not isinstance(value, numbers.Real):
+        raise TypeError(f"{name} must be a number, not {value!r}.")
+    _check_range(name, float(value), low, high)
+    return float(value)
+
+
+def _check_range(name: str, value: float, low: float, high: float) -> None:
+    if not low <= value <= high:
+        rule = f"at least {low}" if high == math.inf else f"from {low} to {high}"
+        raise ValueError(f"{name} must be {rule}, not {value}.")
+
+
+def height_and_width(name: str, value: Any, high: float = math.inf) -> tuple[int, int]:
+    """A side length, or a (height, width) pair, as a pair."""
+    sides = list(value) if np.ndim(value) else [value, value]
+    if len(sides) != 2:
+        raise ValueError(f"{name} must be a side length or a (height, width) pair, not {value!r}.")
+    return integer(name, sides[0], 1, high), integer(name, sides[1], 1, high)
+
+
+def sample_ids(indices: Any, count: int | None) -> NDArray[np.int64]:
+    """A private copy of `indices`, each from 0 to count - 1 if the count is known."""
+    ids = np.asarray(indices if hasattr(indices, "__array__") else list(indices))
+    if ids.ndim != 1 or (ids.size and ids.dtype.kind not in "iu"):
+        hint = " For a mask, pass numpy.flatnonzero(mask)." if ids.dtype == bool else ""
+        raise TypeError(f"indices must be a flat sequence of integers, not {ids.dtype} of shape {ids.shape}.{hint}")
+    if count is not None and (outside := ids[(ids < 0) | (ids >= count)]).size:
+        raise ValueError(f"indices holds {outside[0]}, but the {count:,} samples are numbered 0 to {count - 1}.")
+    return ids.astype(np.int64)
+
+
+def worker_count(num_workers: Any) -> int:
+    """As in FFCV, anything below 1 means every core that this process may use."""
+    count = integer("num_workers", num_workers)
+    if count >= 1:
+        return count
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

@@ -1,0 +1,39 @@
+"""The `betonlite` command."""
+
+from __future__ import annotations
+
+import argparse
+import sys
+import warnings
+from collections.abc import Sequence
+
+from .. import BetonError, __version__
+from . import bench, convert, info
+from .text import printable
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(prog="betonlite", description="Make, inspect and time .beton image datasets.")
+    parser.add_argument("--version", action="version", version=f"betonlite {__version__}")
+    commands = parser.add_subparsers(title="commands", required=True, metavar="COMMAND")
+    for name, module in (("convert", convert), ("info", info), ("bench", bench)):
+        # No abbreviations: a later flag could make one ambiguous, and break a script.
+        command = commands.add_parser(name, help=module.SUMMARY, description=module.SUMMARY, allow_abbrev=False)
+        module.add_arguments(command)
+        command.set_defaults(run=module.run)
+    options = parser.parse_args(arguments)
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_, **__: _report(f"warning: {message}")
+            options.run(options)
+    except (BetonError, OSError, ValueError) as error:
+        _report(f"error: {error}")
+        return 1
+    except KeyboardInterrupt:
+        _report("interrupted")
+        return 130
+    return 0
+
+
+def _report(message: str) -> None:
+    print(f"betonlite: {printable(message)}", file=sys.stderr)

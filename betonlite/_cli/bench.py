@@ -1,0 +1,62 @@
+from __future__ import annotations
+
+import argparse
+import time
+from typing import Any
+
+import numpy as np
+
+from .. import BetonError, OrderOption, Reader, _arguments
+from .._format.schema import Kind
+from .text import counted, printable
+
+SUMMARY = "Time loading a .beton file, with a random resized crop and a flip on each image."
+_FEWEST_BATCHES = 32  # a small file is repeated, so that this times loading and not starting epochs
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("file", metavar="FILE")
+    add("--batch-size", type=int, default=256, metavar="N", help="default: 256")
+    add("--size", type=int, default=224, metavar="SIDE", help="of the crops (default: 224)")
+    add("--num-workers", type=int, default=-1, metavar="N", help="threads (default: one for each core)")
+    add("--seconds", type=float, default=5, help="how long to run (default: 5)")
+
+
+def run(options: argparse.Namespace) -> None:
+    # Imported here, because the other commands can do without torch.
+    from ..decoders import RandomResizedCropRGBImageDecoder
+    from ..loader import Loader
+    from ..transforms import RandomHorizontalFlip, ToTensor, ToTorchImage
+
+    seconds = _arguments.number("--seconds", options.seconds, 0)
+    reader = Reader(options.file)
+    if not len(reader):
+        raise BetonError(f"{options.file}: the file has no samples to time.")
+    stages = [RandomResizedCropRGBImageDecoder(options.size), RandomHorizontalFlip(), ToTensor(), ToTorchImage()]
+    images = [name for name, column in reader._file.columns.items() if column.schema.kind == Kind.IMAGE]
+    pipelines: dict[str, Any] = dict.fromkeys(images, stages)
+    indices = np.arange(max(len(reader), _FEWEST_BATCHES * options.batch_size)) % len(reader)
+
+    started = time.perf_counter()
+    loader = Loader(
+        options.file,
+        options.batch_size,
+        options.num_workers,
+        order=OrderOption.RANDOM,
+        seed=0,
+        indices=indices,
+        pipelines=pipelines,
+    )
+    next(iter(loader))
+    print(f"First batch after {time.perf_counter() - started:.2f} s.")
+
+    samples, elapsed, started = 0, 0.0, time.perf_counter()
+    while not samples or elapsed < seconds:
+        for batch in loader:
+            samples, elapsed = samples + len(batch[0]), time.perf_counter() - started
+            if elapsed >= seconds:
+                break
+    what = f"images/s at {options.size}x{options.size}" if images else "samples/s"
+    threads = counted(loader.num_workers, "thread")
+    print(f"{printable(options.file)}: {samples / elapsed:,.0f} {what}, batch {loader.batch_size}, on {threads}.")

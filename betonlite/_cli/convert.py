@@ -1,0 +1,85 @@
+from __future__ import annotations
+
+import argparse
+import os
+import time
+import warnings
+
+from .. import DatasetWriter
+from ..fields import Field, IntField, RGBImageField
+from ..fields._image import WRITE_MODES
+from .folders import list_folder
+from .text import byte_size, counted, printable
+
+SUMMARY = "Pack a folder of images, flat or in class folders, into a .beton file."
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("source", metavar="SOURCE", help="a folder of images, or of one folder for each class")
+    add("output", metavar="OUT.beton", help="replaced only once it is complete")
+    add("--write-mode", choices=WRITE_MODES, default="jpg", help="how images are stored (default: jpg)")
+    add("--max-resolution", type=resolution, metavar="SIDE|HxW", help="shrink larger images to fit")
+    add(
+        "--jpeg-quality",
+        type=int,
+        metavar="1-100",
+        help="encode all at this (default: keep JPEGs as they are, else 90)",
+    )
+    add(
+        "--compress-probability",
+        type=float,
+        default=0.5,
+        metavar="0-1",
+        help="share of JPEGs in proportion mode (default: 0.5)",
+    )
+    add("--smart-threshold", type=int, metavar="PIXELS", help="in smart mode, compress images of more pixels than this")
+    add("--no-exif-orientation", action="store_true", help="do not turn images upright by their EXIF tag")
+    add("--shuffle", action="store_true", help="store the samples in random order")
+    add("--seed", type=int, default=0, help="for --shuffle and proportion mode (default: 0)")
+    add("--num-workers", type=int, default=-1, metavar="N", help="processes (default: one for each core)")
+    add("--quiet", action="store_true", help="print only warnings and errors")
+
+
+def resolution(text: str) -> int | tuple[int, int]:
+    height, separator, width = text.lower().replace(",", "x").partition("x")
+    return (int(height), int(width)) if separator else int(height)
+
+
+def run(options: argparse.Namespace) -> None:
+    image = RGBImageField(
+        options.write_mode,
+        options.max_resolution,
+        options.smart_threshold,
+        options.jpeg_quality,
+        options.compress_probability,
+        exif_orientation=not options.no_exif_orientation,
+    )
+    if not os.path.isdir(options.source):
+        raise ValueError(f"{options.source} is not a folder. SOURCE comes first, and then the file to write.")
+    started = time.perf_counter()
+    listing = list_folder(options.source)
+    if listing.empty_classes:
+        warnings.warn(
+            f"these class folders hold no images, but keep their labels: {listing.empty_classes}", stacklevel=1
+        )
+    if listing.unlabelled:
+        left_out = counted(listing.unlabelled, "image")
+        warnings.warn(f"left out {left_out} beside the class folders, for want of a class", stacklevel=1)
+    fields: dict[str, Field] = {"image": image, "label": IntField()} if listing.class_names else {"image": image}
+    DatasetWriter(
+        options.output,
+        fields,
+        num_workers=options.num_workers,
+        seed=options.seed,
+        class_names=listing.class_names,
+        progress=not options.quiet,
+    ).from_indexed_dataset(listing.samples, shuffle_indices=options.shuffle)
+    if options.quiet:
+        return
+    labels = f"in {counted(len(listing.class_names), 'class')}" if listing.class_names else "without labels"
+    size, seconds = byte_size(os.path.getsize(options.output)), time.perf_counter() - started
+    images = counted(len(listing.samples), "image")
+    print(f"Wrote {images} {labels} to {printable(options.output)}: {size} in {seconds:.1f} s.")
+    if listing.passed_over:
+        print(f"Passed over {counted(listing.passed_over, 'hidden or non-image file')}.")

@@ -1,0 +1,1 @@
+"""The only code that knows the layout of a .beton file. docs/format.md specifies it."""

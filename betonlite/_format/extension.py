@@ -1,0 +1,104 @@
+"""Find and check betonlite's extension, which ends where the allocation table starts."""
+
+from __future__ import annotations
+
+import json
+import zlib
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from . import records
+
+
+class Damaged(Exception):
+    """The message completes "the file is damaged: ..."."""
+
+
+class Unsupported(Exception):
+    """The message says what this release cannot read, and what to do."""
+
+
+@dataclass(frozen=True)
+class Extension:
+    version: int
+    data_end: int
+    rows_crc: int
+    meta: dict[str, Any]
+    sums: NDArray[Any]  # SAMPLE_SUM by sample
+    seek_entries: dict[int, NDArray[Any]]  # SEEK_ENTRY by sample, for each image field's number
+
+
+def read_extension(data: NDArray[np.uint8], header: Any, rows_start: int) -> Extension | None:
+    """None for a plain FFCV file. Checks every table but the rows."""
+    table_start = int(header["alloc_table_ptr"])
+    trailer_start = table_start - records.TRAILER.itemsize
+    if trailer_start < rows_start:
+        return None
+    raw = data[trailer_start:table_start]
+    trailer = raw.view(records.TRAILER)[0]
+    is_intact = zlib.crc32(raw[: records.TRAILER_CRC_SPAN].data) == trailer["trailer_crc"]
+    if trailer["magic"] != records.MAGIC and not is_intact:
+        return None
+    if trailer["magic"] != records.MAGIC or not is_intact:
+        raise Damaged("its trailer fails its checksum")
+    if trailer["version"] > records.EXTENSION_VERSION:
+        raise Unsupported(
+            f"it was written by a newer betonlite, in extension version {trailer['version']}. Upgrade betonlite"
+        )
+
+    expected_size = table_start + int(trailer["num_allocations"]) * records.ALLOCATION.itemsize
+    if len(data) != expected_size:
+        cause = "it was truncated to" if len(data) < expected_size else "something was appended, making it"
+        raise Damaged(f"{cause} {len(data):,} bytes, from {expected_size:,}")
+    check_crc(data[:rows_start], trailer["front_crc"], "header")
+    check_crc(data[table_start:], trailer["allocations_crc"], "allocation table")
+    data_end = int(trailer["data_end"])
+
+    def part(start: int, size: int, crc: int, name: str) -> NDArray[np.uint8]:
+        if not data_end <= start <= trailer_start - size:
+            raise Damaged(f"its {name} lies outside the extension")
+        check_crc(data[start : start + size], crc, name)
+        return data[start : start + size]
+
+    directory_size = int(trailer["num_sections"]) * records.SECTION.itemsize
+    directory = part(int(trailer["directory_ptr"]), directory_size, trailer["directory_crc"], "section directory")
+    sections = {}
+    for tag, field, flags, start, size, crc in directory.view(records.SECTION).tolist():
+        if tag in (records.META, records.SUMS, records.SEEK):
+            sections[tag, field] = part(start, size, crc, f"{tag.decode()} section")
+        elif flags & records.REQUIRED:
+            raise Unsupported(f"it needs section {tag!r}, from a newer betonlite. Upgrade betonlite")
+
+    def per_sample(tag: bytes, field: int, dtype: np.dtype[Any]) -> NDArray[Any]:
+        section = sections.get((tag, field))
+        if section is None or len(section) != int(header["num_samples"]) * dtype.itemsize:
+            raise Damaged(f"its {tag.decode()} section is missing, or of the wrong size")
+        return section.view(dtype)
+
+    meta = _parse_meta(sections.get((records.META, records.WHOLE_FILE)), int(header["num_fields"]))
+    sums = per_sample(records.SUMS, records.WHOLE_FILE, records.SAMPLE_SUM)
+    seek = {field: per_sample(tag, field, records.SEEK_ENTRY) for tag, field in sections if tag == records.SEEK}
+    return Extension(int(trailer["version"]), data_end, int(trailer["rows_crc"]), meta, sums, seek)
+
+
+def check_crc(data: NDArray[np.uint8], expected: int, name: str) -> None:
+    if zlib.crc32(data.data) != expected:
+        raise Damaged(f"its {name} fails its checksum")
+
+
+def _parse_meta(section: NDArray[np.uint8] | None, num_fields: int) -> dict[str, Any]:
+    def are_names(value: Any) -> bool:
+        return isinstance(value, list) and all(isinstance(name, str) for name in value)
+
+    try:
+        meta = json.loads(b"" if section is None else section.tobytes())
+    except (ValueError, RecursionError):
+        meta = None
+    if not isinstance(meta, dict) or not are_names(meta.get("field_names")) or len(meta["field_names"]) != num_fields:
+        raise Damaged("its META section does not name its fields")
+    if not are_names(meta.get("class_names") or []):
+        raise Damaged("its class names are not text")
+    return meta

@@ -1,0 +1,130 @@
+"""Open a .beton file: map it, and check its tables."""
+
+from __future__ import annotations
+
+import mmap
+import os
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .._kernels.checksum import xxh64
+from ..errors import FormatError, SampleError
+from . import records
+from .column import Column, lie_within, seek_entries_from_allocations
+from .extension import Damaged, Unsupported, check_crc, read_extension
+from .schema import CUSTOM_TYPE_ID, Kind, from_descriptor, row_type, rows_start, short_name
+
+RESTORE_ADVICE = "Restore the file from a copy, or write it again."
+
+
+class BetonFile:
+    """A read-only mapping, safe to share between threads. It stays mapped while any array that views it lives."""
+
+    def __init__(self, path: str | os.PathLike[str]) -> None:
+        self.path, self._absolute_path = os.fspath(path), os.path.abspath(path)
+        try:
+            self.data = _map(self.path)
+            self._read_tables()
+        except Damaged as damage:
+            raise FormatError(f"{self.path}: the file is damaged: {damage}. {RESTORE_ADVICE}") from None
+        except Unsupported as reason:
+            raise FormatError(f"{self.path}: {reason}.") from None
+        self.address: int = self.data.ctypes.data
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return BetonFile, (self._absolute_path,)
+
+    def value_bytes(self, column: Column, sample: int) -> NDArray[np.uint8]:
+        """A read-only view of one stored value."""
+        (offset,), (size,), _ = column.extents(slice(sample, sample + 1))
+        return self.data[offset : offset + size]
+
+    def check_sample(self, sample: int, field: str | None = None) -> None:
+        """Raise SampleError if the sample fails its checksum. A plain FFCV file has none to fail."""
+        if self.extension is None:
+            return
+        start, size, expected = self.extension.sums[sample].tolist()
+        row_start = self._rows_start + sample * self._row_size
+        of_data, of_row = xxh64(self.data, np.array([start, row_start]), np.array([size, self._row_size])).tolist()
+        if of_data ^ of_row != expected:
+            raise SampleError(self.path, sample, field, f"the stored bytes fail their checksum. {RESTORE_ADVICE}")
+
+    def _read_tables(self) -> None:
+        data, header = self.data, _read_header(self.data)
+        self.num_samples, self.page_size = int(header["num_samples"]), int(header["page_size"])
+        self._rows_start, table_start = rows_start(int(header["num_fields"])), int(header["alloc_table_ptr"])
+        self.extension = read_extension(data, header, self._rows_start)
+
+        descriptors = data[records.HEADER.itemsize : self._rows_start].view(records.DESCRIPTOR)
+        names = self.extension.meta["field_names"] if self.extension else list(map(short_name, descriptors))
+        if CUSTOM_TYPE_ID in descriptors["type_id"]:
+            name = names[descriptors["type_id"].tolist().index(CUSTOM_TYPE_ID)]
+            raise Unsupported(f"field {name!r} has a custom FFCV type. Write it with one of the built-in fields")
+        if len(set(names)) < len(names):
+            raise Unsupported(
+                f"its field names {names} repeat, as FFCV cuts them to 16 bytes. Write it again with betonlite"
+            )
+        try:
+            fields = [from_descriptor(descriptor, name) for descriptor, name in zip(descriptors, names, strict=True)]
+        except ValueError as reason:
+            raise Damaged(reason) from None
+
+        row = row_type(fields)
+        self._row_size = row.itemsize
+        data_start = self._rows_start + self.num_samples * row.itemsize
+        data_end = self.extension.data_end if self.extension else table_start
+        if data_start > data_end:
+            raise Damaged(f"it has no room for the rows of its {self.num_samples:,} samples")
+        rows = data[self._rows_start : data_start]
+        if self.extension:
+            check_crc(rows, self.extension.rows_crc, "table of rows")
+            _check_sums(self.extension.sums, data_start, data_end)
+        else:
+            stored = sum(field.kind not in (Kind.INT, Kind.FLOAT) for field in fields)
+            if len(data) - table_start != self.num_samples * stored * records.ALLOCATION.itemsize:
+                raise Damaged("its allocation table is truncated, or does not match its rows")
+
+        self.columns: dict[str, Column] = {}
+        for number, field in enumerate(fields):
+            cells, entries = rows.view(row)[f"f{number}"], None
+            if field.kind == Kind.IMAGE:
+                entries = self.extension.seek_entries.get(number) if self.extension else None
+                if entries is None:
+                    entries = seek_entries_from_allocations(cells, data[table_start:].view(records.ALLOCATION))
+            self.columns[field.name] = Column(field, cells, entries)
+            self.columns[field.name].check(data_start, data_end)
+
+
+def _map(path: str) -> NDArray[np.uint8]:
+    with open(path, "rb") as file:
+        if os.fstat(file.fileno()).st_size == 0:
+            raise Unsupported("the file is empty. Write it again")
+        return np.frombuffer(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ), np.uint8)
+
+
+def _read_header(data: NDArray[np.uint8]) -> Any:
+    if len(data) < records.HEADER.itemsize:
+        raise Unsupported(f"this is not a .beton file: it has only {len(data)} bytes")
+    header = data[: records.HEADER.itemsize].view(records.HEADER)[0]
+    version, num_fields, page_size, _, table_start = header.tolist()
+    if version > 255 or num_fields == 0 or page_size < records.MIN_PAGE_SIZE or page_size & page_size - 1:
+        raise Unsupported("this is not a .beton file. `betonlite convert` makes one from a folder of images")
+    if version != records.FFCV_VERSION:
+        raise Unsupported(f"it is in .beton version {version}, and this release reads version {records.FFCV_VERSION}")
+    if table_start == 0:
+        raise Unsupported("the file is unfinished: its writer stopped early, or is still running. Write it again")
+    if table_start > len(data):
+        raise Damaged(f"it was truncated to {len(data):,} bytes, from at least {table_start:,}")
+    if table_start < rows_start(num_fields):
+        raise Damaged("its allocation table overlaps its header")
+    return header
+
+
+def _check_sums(sums: NDArray[Any], data_start: int, data_end: int) -> None:
+    for first in range(0, len(sums), records.TABLE_STEP):
+        part = sums[first : first + records.TABLE_STEP]
+        inside = lie_within(part["ptr"].astype(np.int64), part["size"].astype(np.int64), data_start, data_end)
+        if not inside.all():
+            raise Damaged(f"the checksum of sample {first + inside.argmin()} covers bytes outside the data")

@@ -1,0 +1,27 @@
+"""Read one stored image through Pillow."""
+
+from __future__ import annotations
+
+from PIL import Image
+
+from .._pillow import open_image, to_rgb
+from ..errors import SampleError
+from .column import Column
+from .file import RESTORE_ADVICE, BetonFile
+
+
+def read_image(file: BetonFile, column: Column, sample: int) -> Image.Image:
+    """The whole image, in RGB. EXIF orientation is ignored: the writer has applied it, or was told not to."""
+    (height,), (width,), (is_jpeg,) = column.image_shapes(slice(sample, sample + 1))
+    data, size = file.value_bytes(column, sample).tobytes(), (int(width), int(height))
+    if not is_jpeg:
+        return Image.frombytes("RGB", size, data)
+    try:
+        image = open_image(data)
+        if image.size != size:
+            raise ValueError(f"it is {image.width}x{image.height}, but its row says {width}x{height}")
+        image.load()
+        return to_rgb(image)
+    except Exception as error:  # Pillow's plug-ins raise many types
+        problem = f"the JPEG cannot be decoded: {error}. {RESTORE_ADVICE}"
+        raise SampleError(file.path, sample, column.schema.name, problem) from error

@@ -1,0 +1,116 @@
+"""What a file says about its fields, and the row that follows from them."""
+
+from __future__ import annotations
+
+import enum
+import itertools
+import json
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .records import ARRAY_ARGUMENTS, BYTES_CELL, DESCRIPTOR, HEADER, IMAGE_CELL
+
+CUSTOM_TYPE_ID = 255
+
+
+class Kind(enum.IntEnum):
+    """FFCV's type ids."""
+
+    FLOAT = 0
+    INT = 1
+    IMAGE = 2
+    BYTES = 3
+    ARRAY = 4
+    JSON = 5
+    TENSOR = 6
+
+
+SCALAR_KINDS, BYTES_KINDS, ARRAY_KINDS = (Kind.FLOAT, Kind.INT), (Kind.BYTES, Kind.JSON), (Kind.ARRAY, Kind.TENSOR)
+_CELLS: dict[Kind, np.dtype[Any]] = {
+    Kind.FLOAT: np.dtype("<f8"),
+    Kind.INT: np.dtype("<i8"),
+    Kind.IMAGE: IMAGE_CELL,
+    **dict.fromkeys(BYTES_KINDS, BYTES_CELL),
+    **dict.fromkeys(ARRAY_KINDS, np.dtype("<u8")),
+}
+
+
+@dataclass(frozen=True)
+class FieldSchema:
+    name: str
+    kind: Kind
+    dtype: np.dtype[Any] = np.dtype("u1")  # noqa: RUF009 - with `shape`, for arrays and tensors only
+    shape: tuple[int, ...] = ()
+
+    @property
+    def array_bytes(self) -> int:
+        return math.prod(self.shape) * self.dtype.itemsize
+
+    def pointers(self, cells: NDArray[Any]) -> NDArray[np.uint64]:
+        """A view of the file offsets in this field's cells. Scalars have none."""
+        return cells if self.kind in ARRAY_KINDS else cells["data_ptr" if self.kind == Kind.IMAGE else "ptr"]
+
+
+def row_type(fields: Sequence[FieldSchema]) -> np.dtype[Any]:
+    """Cells are named f0, f1 and so on. Plain numbers align to eight bytes; structured cells are packed."""
+    return np.dtype([(f"f{number}", _CELLS[field.kind]) for number, field in enumerate(fields)], align=True)
+
+
+def rows_start(num_fields: int) -> int:
+    return HEADER.itemsize + num_fields * DESCRIPTOR.itemsize
+
+
+def to_descriptors(fields: Sequence[FieldSchema]) -> NDArray[Any]:
+    descriptors = np.zeros(len(fields), DESCRIPTOR)
+    descriptors["type_id"] = [field.kind for field in fields]
+    descriptors["name"] = _short_names([field.name for field in fields])
+    for arguments, field in zip(descriptors["arguments"], fields, strict=True):
+        if field.kind in ARRAY_KINDS:
+            text = json.dumps([["", field.dtype.str]]).encode()
+            fixed = np.array((field.shape + (0,) * (32 - len(field.shape)), len(text)), ARRAY_ARGUMENTS)
+            packed = np.frombuffer(fixed.tobytes() + text, np.uint8)
+            arguments[: len(packed)] = packed
+    return descriptors
+
+
+def from_descriptor(descriptor: Any, name: str) -> FieldSchema:
+    """Raises ValueError, with a reason, if the descriptor makes no sense."""
+    type_id = int(descriptor["type_id"])
+    if type_id not in _CELLS:
+        raise ValueError(f"field {name!r} has the unknown type {type_id}")
+    kind = Kind(type_id)
+    if kind not in ARRAY_KINDS:
+        return FieldSchema(name, kind)
+    arguments = descriptor["arguments"].tobytes()
+    fixed = np.frombuffer(arguments, ARRAY_ARGUMENTS, 1)[0]
+    shape = tuple(np.trim_zeros(fixed["shape"], "b").tolist())
+    try:
+        [(_, text)] = json.loads(arguments[ARRAY_ARGUMENTS.itemsize :][: int(fixed["type_length"])])
+        dtype = np.dtype(str(text))
+    except (ValueError, TypeError, SyntaxError):
+        raise ValueError(f"field {name!r} has no readable dtype") from None
+    field = FieldSchema(name, kind, dtype, shape)
+    if dtype.hasobject or dtype.shape or not 0 < field.array_bytes < 1 << 62:
+        raise ValueError(f"field {name!r} claims dtype {dtype} and shape {shape}")
+    return field
+
+
+def short_name(descriptor: Any) -> str:
+    return bytes(descriptor["name"]).split(b"\0")[0].decode("ascii", "replace")
+
+
+def _short_names(names: list[str]) -> list[bytes]:
+    """Distinct names of at most 16 ASCII bytes, for FFCV. A name that already fits is kept."""
+    cut = [name.encode("ascii", "replace").replace(b"\0", b"?")[:16] for name in names]
+    taken = {short for short, name in zip(cut, names, strict=True) if short.decode() == name}
+    for at, name in enumerate(names):
+        if cut[at].decode() != name:
+            numbered = (cut[at][: 15 - len(str(n))] + b"~%d" % n for n in itertools.count(1))
+            cut[at] = next(short for short in itertools.chain([cut[at]], numbered) if short not in taken)
+            taken.add(cut[at])
+    return cut

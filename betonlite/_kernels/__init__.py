@@ -1,0 +1,1 @@
+"""Numba code. It knows nothing of files, fields or torch."""

@@ -1,0 +1,93 @@
+"""Huffman look-up tables.
+
+An entry is `bias << 16 | advance << 8 | length`. `length` counts the code and the magnitude bits after it, and
+`advance` the coefficients that the symbol covers. Tables are indexed by the code and the sign bit together, so the
+value is just those `length` bits plus `bias`, modulo 2^16.
+
+A `fast` entry with the SLOW bit names, in place of a bias, a small table in `slow` for the bits that follow.
+There the same bit marks a code that does not exist.
+"""
+
+from __future__ import annotations
+
+from .jit import inlined, internal
+from .jpeg_state import DEFINITION_BYTES, FAST_BITS, NO_SUCH_CODE, SLOW_BITS, SLOW_TABLES_EACH
+from .pointers import Pointer, Record, copy_bytes, start_of, top_bits, unlikely
+
+SLOW = 0x8000
+
+
+@inlined
+def look_up(state: Record, table: int, bits: int) -> int:
+    """The entry for the symbol at the top of `bits`."""
+    entry = start_of(state.fast)[table + top_bits(bits, FAST_BITS)]
+    if unlikely(entry & SLOW != 0):
+        entry = start_of(state.slow)[(entry >> 16 << SLOW_BITS) + top_bits(bits << FAST_BITS, SLOW_BITS)]
+        state.slow_entries |= entry
+    return entry
+
+
+@inlined
+def value_of(entry: int, bits: int) -> int:
+    """The symbol's coefficient, in the low 16 bits."""
+    return top_bits(bits, entry) + (entry >> 16)
+
+
+@inlined
+def met_bad_code(state: Record) -> bool:
+    return state.slow_entries & SLOW != 0
+
+
+@internal
+def prepare_table(state: Record, number: int, definition: Pointer) -> bool:
+    """Build table `number` from 16 counts and at most 256 symbols. False if they are no baseline code."""
+    size = 16
+    for length in range(16):
+        size += definition[length]
+    kept = start_of(state.definitions) + number * DEFINITION_BYTES
+    same = 0
+    while same < size and kept[same] == definition[same]:
+        same += 1
+    if same == size:  # one encoder usually wrote the whole dataset
+        return True
+    kept[0] = kept[1] = 255
+
+    fast, slow = start_of(state.fast) + (number << FAST_BITS), start_of(state.slow)
+    is_ac = number >= 4
+    next_slow = 1 + number * SLOW_TABLES_EACH
+    code, symbols, filled = 0, definition + 16, 0
+    for length in range(1, 17):
+        for _ in range(definition[length - 1]):
+            run, magnitude = symbols[0] >> 4, symbols[0] & 15
+            symbols += 1
+            if code >= (1 << length) - 1 or magnitude > (10 if is_ac else 11) or (run and not is_ac):
+                return False
+            ends_block = is_ac and magnitude == 0 and run != 15
+            entry = (64 if ends_block else run + 1) << 8 | length + magnitude
+            positive = -(code << magnitude)
+            negative = positive - (1 << magnitude) + 1
+
+            if length < FAST_BITS:
+                half = 1 << (FAST_BITS - length - 1)
+                target = fast + code * 2 * half
+                filled += 2 * half
+            else:
+                if code >> (length - FAST_BITS) == filled:  # the first code under a new prefix
+                    fast[filled] = next_slow << 16 | SLOW
+                    _fill(slow + (next_slow << SLOW_BITS), 1 << SLOW_BITS, NO_SUCH_CODE)
+                    filled, next_slow = filled + 1, next_slow + 1
+                half = 1 << (16 - length)
+                target = slow + ((next_slow - 1 << SLOW_BITS) + (code * 2 * half & (1 << SLOW_BITS) - 1))
+            _fill(target, half, negative << 16 | entry)
+            _fill(target + half, half, positive << 16 | entry)
+            code += 1
+        code <<= 1
+    _fill(fast + filled, (1 << FAST_BITS) - filled, SLOW)  # slow table 0 holds no code
+    copy_bytes(kept, definition, size)
+    return True
+
+
+@internal
+def _fill(entries: Pointer, count: int, entry: int) -> None:
+    for at in range(count):
+        entries[at] = entry

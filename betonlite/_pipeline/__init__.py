@@ -1,0 +1,1 @@
+"""Plan pipelines of stages, and run them on threads."""

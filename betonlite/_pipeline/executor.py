@@ -1,0 +1,149 @@
+"""Threads that make batches ahead of the training loop.
+
+One thread owns each batch, and runs its Python. It shares the heavy steps with threads that are idle, so any
+number of cores can work on the few batches in flight.
+"""
+
+from __future__ import annotations
+
+import os
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+# Work claims items by adding one to the int64 in this array, atomically, until it runs past the last.
+Work = Callable[[NDArray[np.int64]], None]
+_PAST_THE_END = 1 << 62
+
+
+class _Closed(Exception):
+    """Unwinds a batch that nobody will take."""
+
+
+@dataclass(eq=False)
+class _Shared:
+    work: Work
+    wanted: int  # further helpers that would find something to do
+    active: int = 1
+    error: BaseException | None = None
+    counter: NDArray[np.int64] = field(default_factory=lambda: np.zeros(1, np.int64))
+
+
+class Executor:
+    """Calls `produce(number, executor)` for 0 to count - 1, at most `ahead` batches beyond the last one taken."""
+
+    def __init__(self, produce: Callable[[int, Executor], Any], count: int, threads: int, ahead: int) -> None:
+        self._produce, self._count, self._ahead = produce, count, ahead
+        self._started, self._allowed = 0, min(ahead, count)
+        self._results: dict[int, tuple[Any, BaseException | None]] = {}
+        self._shared: list[_Shared] = []
+        self._is_closed, self._process = False, os.getpid()
+        lock = threading.RLock()  # a finaliser may close us on a thread that holds it
+        self._work_arrived, self._work_done = threading.Condition(lock), threading.Condition(lock)
+        self._threads = [
+            threading.Thread(target=self._serve, name="betonlite-loader", daemon=True) for _ in range(threads)
+        ]
+
+    def start(self) -> None:
+        for thread in self._threads:
+            thread.start()
+
+    def take(self, number: int) -> Any:
+        """Wait for a batch, or raise what making it raised. Raises StopIteration once closed."""
+        if os.getpid() != self._process:
+            raise RuntimeError("An iterator's threads do not survive a fork. Call iter(loader) again in this process.")
+        with self._work_done:
+            self._allow(number + 1)
+            # The timeout lets Ctrl-C through on Windows.
+            while not self._work_done.wait_for(lambda: number in self._results or self._is_closed, 1):
+                pass
+            if self._is_closed:
+                raise StopIteration
+            batch, error = self._results.pop(number)
+            self._allow(number + 1 + self._ahead)
+        if error is not None:
+            raise error
+        return batch
+
+    def share(self, work: Work, threads: int) -> None:
+        """Run `work` here, and on idle threads up to `threads` in all. Returns when all of them have finished."""
+        shared = _Shared(work, threads - 1)
+        with self._work_arrived:
+            if self._is_closed:
+                raise _Closed
+            self._shared.append(shared)
+            self._work_arrived.notify(shared.wanted)
+        self._take_part(shared)
+        with self._work_done:
+            self._work_done.wait_for(lambda: shared.active == 0)
+            self._shared.remove(shared)
+            if self._is_closed:
+                raise _Closed
+        if shared.error is not None:
+            raise shared.error
+
+    def close(self) -> None:
+        """Stop within a sample or so, and wait for the threads."""
+        if os.getpid() != self._process:
+            return
+        with self._work_arrived:
+            self._is_closed = True
+            self._results.clear()
+            for shared in self._shared:
+                shared.counter[0] = _PAST_THE_END
+            self._work_arrived.notify_all()
+            self._work_done.notify_all()
+        if threading.current_thread() not in self._threads:  # one of them may hold the lock that the rest need
+            for thread in self._threads:
+                if thread.is_alive():
+                    thread.join()
+
+    def _allow(self, count: int) -> None:
+        more = min(count, self._count) - self._allowed
+        if more > 0:
+            self._allowed += more
+            self._work_arrived.notify(more)
+
+    def _serve(self) -> None:
+        while self._serve_one():
+            pass
+
+    def _serve_one(self) -> bool:
+        with self._work_arrived:
+            while True:
+                if self._is_closed:
+                    return False
+                shared, number = next((shared for shared in self._shared if shared.wanted > 0), None), self._started
+                if shared is not None:
+                    shared.wanted, shared.active = shared.wanted - 1, shared.active + 1
+                    break
+                if number < self._allowed:
+                    self._started += 1
+                    break
+                self._work_arrived.wait(1)  # a finaliser on this very thread may have closed us just now
+        if shared is not None:
+            self._take_part(shared)
+            return True
+        try:
+            result: tuple[Any, BaseException | None] = self._produce(number, self), None
+        except BaseException as error:
+            result = None, error
+        with self._work_done:
+            if not self._is_closed:
+                self._results[number] = result
+            self._work_done.notify_all()
+        return True
+
+    def _take_part(self, shared: _Shared) -> None:
+        try:
+            shared.work(shared.counter)
+        except BaseException as error:
+            shared.error, shared.counter[0] = shared.error or error, _PAST_THE_END
+        with self._work_done:
+            shared.wanted, shared.active = 0, shared.active - 1
+            if shared.active == 0:
+                self._work_done.notify_all()

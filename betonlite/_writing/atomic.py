@@ -1,0 +1,40 @@
+"""Replace a file in one step, or not at all."""
+
+from __future__ import annotations
+
+import contextlib
+import errno
+import os
+import secrets
+from collections.abc import Iterator
+from typing import IO
+
+
+@contextlib.contextmanager
+def replacing(path: str) -> Iterator[IO[bytes]]:
+    """Yield a new file beside `path`. It takes that name, synced, only if the block ends without an error."""
+    target = os.path.realpath(path)  # write through a symlink, not over it
+    folder, name = os.path.split(target)
+    if os.path.exists(target) and not os.path.isfile(target):
+        raise OSError(errno.EISDIR if os.path.isdir(target) else errno.EINVAL, "The output is not a regular file", path)
+    temporary = os.path.join(folder, f".{name[:50]}.{secrets.token_hex(6)}.tmp")
+    try:
+        file = open(temporary, "x+b")  # noqa: SIM115 - closed below, before the rename that Windows would refuse
+    except OSError as error:
+        raise OSError(error.errno, f"Cannot create the output ({error.strerror})", path) from None
+    try:
+        with file:
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        os.replace(temporary, target)
+    except BaseException:
+        with contextlib.suppress(OSError):
+            os.unlink(temporary)
+        raise
+    with contextlib.suppress(OSError):  # Windows and some network filesystems cannot sync a folder
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)

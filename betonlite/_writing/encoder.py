@@ -1,0 +1,134 @@
+"""Turn samples into parcels. The result depends on the samples and the seed, never on who does the work."""
+
+from __future__ import annotations
+
+import io
+import pickle
+import random
+import sys
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from .._format.parcel import Parcel, ParcelPacker, Stored
+from .._kernels.keyed import fill_uniform, key_of
+from ..errors import SampleError
+from ..fields import Field, JSONField, NDArrayField
+from ..fields._lossless import as_array, is_tensor
+
+PARCEL_BYTES = 1 << 21
+NO_FIELD = -1
+
+
+class Task(NamedTuple):
+    """Consecutive samples of the file: indices into the dataset, or what `Encoder.freeze` made of each."""
+
+    first: int
+    items: Sequence[Any]
+
+
+@dataclass(frozen=True)
+class Encoder:
+    path: str
+    fields: dict[str, Field]
+    seed: int
+    dataset: Any = None  # None when the samples travel in the tasks
+
+    def parcels(self, task: Task, progress: Any) -> Iterator[Parcel]:
+        """Encode a task. `progress` always holds the sample and the field number in hand, in case of a crash."""
+        packer = ParcelPacker([field._schema(name) for name, field in self.fields.items()])
+        positions = np.arange(task.first, task.first + len(task.items), dtype=np.int64)
+        draws = np.empty((len(positions), 1 + len(self.fields)))
+        fill_uniform(key_of(self.seed, "write"), positions, draws)
+        for position, item, (seed_draw, *chances) in zip(positions.tolist(), task.items, draws.tolist(), strict=True):
+            sample = position if self.dataset is None else item
+            progress[0], progress[1] = sample, NO_FIELD
+            values = self._thaw(item, sample) if self.dataset is None else self._fetch(item, int(seed_draw * 2**32))
+            stored: list[Stored] = []
+            for number, (name, field) in enumerate(self.fields.items()):
+                progress[1] = number
+                try:
+                    stored.append(field._encode(values[number], chances[number]))
+                except Exception as error:
+                    raise SampleError(self.path, sample, name, f"{str(error) or repr(error)}.") from error
+            packer.add(stored)
+            if packer.size >= PARCEL_BYTES:
+                yield packer.take()
+        if len(packer):
+            yield packer.take()
+
+    def freeze(self, sample: Any, position: int) -> bytes:
+        """Serialise a sample at once, since its source may reuse the buffers in it."""
+        frozen = io.BytesIO()
+        for name, value in zip(self.fields, self._split(sample, position), strict=True):
+            try:
+                _ValuePickler(frozen, pickle.HIGHEST_PROTOCOL).dump(value)
+            except Exception as error:
+                problem = f"the value cannot be sent to a worker: {error}. Yield plain data."
+                raise SampleError(self.path, position, name, problem) from error
+        return frozen.getvalue()
+
+    def _thaw(self, frozen: bytes, position: int) -> list[Any]:
+        stream = io.BytesIO(frozen)
+        try:
+            return [pickle.load(stream) for _ in self.fields]
+        except Exception as error:
+            raise SampleError(
+                self.path, position, None, f"a worker cannot unpickle it: {error}. Yield plain data."
+            ) from error
+
+    def _fetch(self, index: int, seed: int) -> Sequence[Any]:
+        # A dataset that draws random numbers then gives the same sample in any worker.
+        random.seed(seed)
+        np.random.seed(seed)  # noqa: NPY002
+        if torch := sys.modules.get("torch"):
+            torch.default_generator.manual_seed(seed)
+        try:
+            sample = self.dataset[index]
+        except Exception as error:
+            problem = f"dataset[{index}] raised {describe(error)}. Repair that sample, or leave it out with `indices`."
+            raise SampleError(self.path, index, None, problem) from error
+        return self._split(sample, index)
+
+    def _split(self, sample: Any, number: int) -> Sequence[Any]:
+        """A value for each field, in order."""
+        names = list(self.fields)
+        if len(names) == 1 and _is_bare(sample, names[0], self.fields[names[0]]):
+            return [sample]
+        if isinstance(sample, Mapping):
+            for name in names:
+                if name not in sample:
+                    raise SampleError(self.path, number, name, f"the sample has no such key, only {list(sample)}.")
+            return [sample[name] for name in names]
+        if isinstance(sample, tuple | list) and len(sample) == len(names):
+            return sample
+        got = f"{len(sample)} values" if isinstance(sample, tuple | list) else f"one {type(sample).__name__}"
+        raise SampleError(
+            self.path, number, None, f"got {got} for the fields {names}. Give one value for each, as a tuple or a dict."
+        )
+
+
+def describe(error: BaseException) -> str:
+    return f"{type(error).__name__}: {error}".rstrip(": .")
+
+
+def _is_bare(sample: Any, name: str, field: Field) -> bool:
+    """Whether `sample` is itself the value of the only field. Tuples never are."""
+    if isinstance(sample, Mapping):
+        return isinstance(field, JSONField) and list(sample) != [name]
+    if isinstance(sample, list):
+        if len(sample) != 1 or isinstance(field, JSONField):
+            return True
+        return isinstance(field, NDArrayField) and isinstance(sample[0], list) and np.shape(sample) == field.shape
+    return not isinstance(sample, tuple)
+
+
+class _ValuePickler(pickle.Pickler):
+    def reducer_override(self, value: Any) -> Any:
+        if is_tensor(value):  # a slice would take all of its tensor along
+            return np.asarray, (as_array(value),)
+        if isinstance(value, memoryview):
+            return np.asarray, (np.asarray(value),)
+        return NotImplemented

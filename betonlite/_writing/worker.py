@@ -1,0 +1,54 @@
+"""What a writer process runs."""
+
+from __future__ import annotations
+
+import multiprocessing.connection
+import os
+import pickle
+import queue
+import signal
+import sys
+import threading
+import traceback
+from typing import Any, NamedTuple
+
+from ..errors import SampleError
+from .encoder import Encoder, Task
+
+
+class Failure(NamedTuple):
+    error: SampleError | None  # None if no sample is to blame
+    trace: str
+
+
+def serve(connection: Any, encoder: Encoder | None, progress: Any) -> None:
+    """Answer each task with parcels, each as its ledger and then its payload, or with one Failure.
+
+    A process that did not inherit its encoder first receives it, pickled.
+    """
+    signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent hears Ctrl-C, and ends its workers
+    try:
+        job: Encoder = encoder or pickle.loads(connection.recv_bytes())
+        if torch := sys.modules.get("torch"):
+            torch.set_num_threads(1)  # its thread pool does not survive a fork
+        tasks: queue.SimpleQueue[Task] = queue.SimpleQueue()
+        threading.Thread(target=_receive, args=(connection, tasks), daemon=True).start()
+        while True:
+            for parcel in job.parcels(tasks.get(), progress):
+                connection.send(parcel.ledger)
+                connection.send_bytes(parcel.payload)
+    except (BrokenPipeError, ConnectionResetError, EOFError):
+        pass  # the parent is gone
+    except Exception as error:
+        blamed = error if isinstance(error, SampleError) else None
+        connection.send(Failure(blamed, "".join(traceback.format_exception(error.__cause__ or error))))
+
+
+def _receive(connection: Any, tasks: queue.SimpleQueue[Task]) -> None:
+    """Always reading means that the parent never blocks on a busy worker, and that no worker outlives it."""
+    parent: Any = multiprocessing.parent_process()
+    try:
+        while parent.sentinel not in multiprocessing.connection.wait([connection, parent.sentinel]):
+            tasks.put(connection.recv())
+    finally:
+        os._exit(1)

@@ -1,0 +1,1 @@
+"""What betonlite knows of CUDA devices. Nothing here is public."""

@@ -1,0 +1,72 @@
+"""Decoders for everything but images."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .._format.schema import ARRAY_KINDS, BYTES_KINDS, Kind
+from .._kernels.gather import gather_padded
+from .._pipeline.stage import Context, Decoder, Source, Spec
+
+
+class _ScalarDecoder(Decoder):
+    def _plan(self, source: Source) -> Spec:
+        return Spec((1,), source.column.cells.dtype)
+
+    def _run(self, context: Context) -> NDArray[Any]:
+        return context.source.column.cells[context.ids].reshape(-1, 1)
+
+
+class IntDecoder(_ScalarDecoder):
+    """Yields (B, 1) int64."""
+
+    _kinds = (Kind.INT,)
+
+
+class FloatDecoder(_ScalarDecoder):
+    """Yields (B, 1) float64."""
+
+    _kinds = (Kind.FLOAT,)
+
+
+class BytesDecoder(Decoder):
+    """Yields (B, longest value in the file) uint8, padded with zeros. `JSONField.unpack` parses JSON from it."""
+
+    _kinds = BYTES_KINDS
+
+    def _plan(self, source: Source) -> Spec:
+        gather_padded.load()
+        return Spec((source.column.longest,), np.dtype(np.uint8))
+
+    def _run(self, context: Context) -> NDArray[Any]:
+        return _gather(context)
+
+
+class NDArrayDecoder(Decoder):
+    """Yields (B, *shape) in the field's dtype, for array and tensor fields."""
+
+    _kinds = ARRAY_KINDS
+
+    def _plan(self, source: Source) -> Spec:
+        gather_padded.load()
+        return Spec(source.column.schema.shape, source.column.schema.dtype.newbyteorder("="))
+
+    def _run(self, context: Context) -> NDArray[Any]:
+        schema = context.source.column.schema
+        return (
+            _gather(context)
+            .view(schema.dtype)
+            .reshape(-1, *schema.shape)
+            .astype(schema.dtype.newbyteorder("="), copy=False)
+        )
+
+
+def _gather(context: Context) -> NDArray[np.uint8]:
+    source = context.source
+    offsets, sizes, _ = source.column.extents(context.ids)
+    addresses, rows = source.file.address + offsets, context.buffer((source.column.longest,), np.uint8)
+    context.share(lambda counter: gather_padded(addresses, sizes, counter, rows), rows.nbytes)
+    return rows

@@ -1,0 +1,18 @@
+"""Fields say how each value of a sample is stored."""
+
+from ._arrays import NDArrayField, TorchTensorField
+from ._base import Field
+from ._bytes import BytesField, JSONField
+from ._image import RGBImageField
+from ._scalars import FloatField, IntField
+
+__all__ = [
+    "BytesField",
+    "Field",
+    "FloatField",
+    "IntField",
+    "JSONField",
+    "NDArrayField",
+    "RGBImageField",
+    "TorchTensorField",
+]

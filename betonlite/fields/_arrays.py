@@ -1,0 +1,57 @@
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from .. import _arguments
+from .._format.schema import FieldSchema, Kind
+from ._base import Field
+from ._lossless import NUMERIC_KINDS, as_array, convert
+
+if TYPE_CHECKING:
+    import torch
+
+
+class NDArrayField(Field):
+    """An array of one numeric dtype and one shape. Values of another dtype are converted if none changes."""
+
+    _kind = Kind.ARRAY
+
+    def __init__(self, dtype: DTypeLike, shape: Sequence[int]) -> None:
+        self.dtype = np.dtype(dtype).newbyteorder("<")
+        if self.dtype.kind not in NUMERIC_KINDS:
+            raise TypeError(
+                f"dtype must be boolean or numeric, not {self.dtype}. Use BytesField or JSONField for other data."
+            )
+        self.shape = tuple(_arguments.integer("Each side of shape", side, 1) for side in np.atleast_1d(shape).tolist())
+        if not 1 <= len(self.shape) <= 32:
+            raise ValueError(f"shape must have 1 to 32 sides, not {self.shape}. For one number, use (1,).")
+
+    def _schema(self, name: str) -> FieldSchema:
+        return FieldSchema(name, self._kind, self.dtype, self.shape)
+
+    def _encode(self, value: Any, chance: float) -> bytes:
+        values = np.atleast_1d(as_array(value))
+        if values.shape != self.shape:
+            raise ValueError(f"expected shape {self.shape}, got {values.shape}. Reshape or transpose it first")
+        return convert(values, self.dtype).tobytes()
+
+
+class TorchTensorField(NDArrayField):
+    """Like NDArrayField, given a torch dtype. `Reader` returns its values as tensors."""
+
+    _kind = Kind.TENSOR
+
+    def __init__(self, dtype: torch.dtype, shape: Sequence[int]) -> None:
+        import torch
+
+        try:
+            stored = torch.empty(0, dtype=dtype).numpy().dtype
+        except TypeError:
+            raise TypeError(
+                f"dtype must be a torch dtype that NumPy has too, not {dtype!r}. torch.float32 holds bfloat16 exactly."
+            ) from None
+        super().__init__(stored, shape)

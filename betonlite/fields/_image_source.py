@@ -1,0 +1,88 @@
+"""Turn whatever a user gives as an image into pixels of the stored size, as late as possible."""
+
+from __future__ import annotations
+
+import os
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import ExifTags, Image
+
+from .._pillow import open_image, to_eight_bits
+from ._lossless import as_array, is_tensor
+
+# What undoes each EXIF orientation. From 5 on, height and width swap.
+_UPRIGHT = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
+
+
+class ImageSource:
+    """`height` and `width` are those after rotating and shrinking. `encoded` is the file's bytes, if given one."""
+
+    def __init__(self, value: Any, max_size: tuple[int, int] | None, exif_orientation: bool) -> None:
+        self.encoded = _encoded_bytes(value)
+        self.image = _given_pixels(value) if self.encoded is None else open_image(self.encoded)
+        self._orientation = 1
+        if self.encoded is not None and exif_orientation:
+            if self.image.format == "TIFF":
+                self.image.load()  # Pillow rotates these itself, and drops the tag
+            found = self.image.getexif().get(ExifTags.Base.Orientation, 1)
+            self._orientation = int(found) if found in _UPRIGHT else 1
+        width, height = self._turned(self.image.size)
+        if min(height, width) == 0:
+            raise ValueError(f"the image is empty: {width}x{height} pixels")
+        scale = min(1, max_size[0] / height, max_size[1] / width) if max_size else 1
+        self.height, self.width = max(round(height * scale), 1), max(round(width * scale), 1)
+        self.is_unaltered = self._orientation == 1 and (height, width) == (self.height, self.width)
+
+    def pixels(self) -> Image.Image:
+        """The finished image, in mode RGB or L."""
+        image, size, box = self.image, self._turned((self.width, self.height)), None
+        if self.encoded is not None and image.size != size:
+            # A JPEG decodes much faster at 1/2 to 1/8 scale. Twice the final size leaves the filter enough.
+            draft = image.draft(None, (2 * size[0], 2 * size[1]))
+            box = draft[1] if draft else None
+        image = to_eight_bits(image)
+        if image.size != size:
+            image = image.resize(size, Image.Resampling.BILINEAR, box)
+        return image if self._orientation == 1 else image.transpose(_UPRIGHT[self._orientation])
+
+    def _turned(self, size: tuple[int, int]) -> tuple[int, int]:
+        return (size[1], size[0]) if self._orientation >= 5 else size
+
+
+def _encoded_bytes(value: Any) -> bytes | None:
+    if isinstance(value, str | os.PathLike):
+        return Path(value).read_bytes()
+    if isinstance(value, bytes | bytearray | memoryview):
+        return bytes(value)
+    if (isinstance(value, np.ndarray) or is_tensor(value)) and value.ndim == 1 and as_array(value).dtype == np.uint8:
+        return as_array(value).tobytes()
+    return None
+
+
+def _given_pixels(value: Any) -> Image.Image:
+    if isinstance(value, Image.Image):
+        return value
+    if not (isinstance(value, np.ndarray) or is_tensor(value)):
+        raise TypeError(
+            f"expected a Pillow image, an array, a tensor, encoded bytes or a path, got {type(value).__name__}"
+        )
+    levels = as_array(value)
+    if levels.dtype != np.uint8:
+        raise TypeError(f"expected uint8 pixels, got {levels.dtype}. Scale them to 0-255 and cast them")
+    if levels.ndim == 3 and levels.shape[2] == 1:
+        levels = levels[..., 0]
+    elif levels.ndim != 2 and levels.shape[2:] != (3,):
+        is_planar = levels.ndim == 3 and levels.shape[0] in (1, 3)
+        advice = "Move the channels last, as with permute(1, 2, 0)" if is_planar else "NDArrayField stores other shapes"
+        raise ValueError(f"expected pixels of shape (height, width, 3), got {levels.shape}. {advice}")
+    return Image.fromarray(levels)

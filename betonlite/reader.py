@@ -1,0 +1,97 @@
+"""Random access to the samples of a .beton file."""
+
+from __future__ import annotations
+
+import copy
+import operator
+import os
+from typing import Any
+
+import numpy as np
+
+from ._format.column import Column
+from ._format.file import RESTORE_ADVICE, BetonFile
+from ._format.images import read_image
+from ._format.schema import SCALAR_KINDS, Kind
+from .errors import SampleError
+from .fields import JSONField
+
+__all__ = ["Reader"]
+
+
+class Reader:
+    """A .beton file as a map-style dataset. Safe to share between threads, and picklable.
+
+    `reader[i]` checks the sample's checksum, and returns a dict by field name. Its values are the caller's own:
+    int, float, bytes, a JSON value, an array, a tensor, or for an image an (H, W, 3) uint8 array.
+    """
+
+    def __init__(self, fname: str | os.PathLike[str], custom_handlers: dict[str, Any] | None = None) -> None:
+        if custom_handlers:
+            raise NotImplementedError("Custom FFCV fields are not supported.")
+        self._file = BetonFile(fname)
+
+    @property
+    def file_name(self) -> str:
+        return self._file.path
+
+    @property
+    def num_samples(self) -> int:
+        return self._file.num_samples
+
+    @property
+    def page_size(self) -> int:
+        return self._file.page_size
+
+    @property
+    def field_names(self) -> list[str]:
+        return list(self._file.columns)
+
+    @property
+    def class_names(self) -> list[str] | None:
+        """The name of each label, if the writer was given them."""
+        names: list[str] | None = self._recorded("class_names")
+        return names
+
+    @property
+    def user_metadata(self) -> dict[str, Any]:
+        return self._recorded("user_metadata") or {}
+
+    def __len__(self) -> int:
+        return self.num_samples
+
+    def __getitem__(self, index: int) -> dict[str, Any]:
+        sample = operator.index(index)
+        if not -len(self) <= sample < len(self):
+            raise IndexError(f"{self.file_name} has {len(self):,} samples, so there is no sample {sample}.")
+        sample %= len(self)
+        self._file.check_sample(sample)
+        return {name: self._value(column, sample) for name, column in self._file.columns.items()}
+
+    def __repr__(self) -> str:
+        return f"<Reader of {self.file_name!r}: {len(self):,} samples with fields {self.field_names}>"
+
+    def _recorded(self, key: str) -> Any:
+        return copy.deepcopy(self._file.extension.meta.get(key)) if self._file.extension else None
+
+    def _value(self, column: Column, sample: int) -> Any:
+        schema = column.schema
+        if schema.kind in SCALAR_KINDS:
+            return column.cells[sample].item()
+        if schema.kind == Kind.IMAGE:
+            return np.array(read_image(self._file, column, sample))
+        data = self._file.value_bytes(column, sample)
+        if schema.kind == Kind.BYTES:
+            return data.tobytes()
+        if schema.kind == Kind.JSON:
+            try:
+                return JSONField.unpack(data)
+            except ValueError as error:
+                problem = f"the stored text is not JSON: {error}. {RESTORE_ADVICE}"
+                raise SampleError(self.file_name, sample, schema.name, problem) from error
+        values = data.view(schema.dtype).reshape(schema.shape).astype(schema.dtype.newbyteorder("="))
+        if schema.kind == Kind.ARRAY:
+            return values
+        import torch
+
+        return torch.from_numpy(values)

@@ -1,0 +1,123 @@
+"""Transforms of a batch's type, layout and place. Those that need a tensor make one of an array."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import DTypeLike
+
+from .. import _arguments
+from .._pipeline.stage import Context, Spec, Stage, as_planned, to_tensor, torch_dtype
+from ..cuda._devices import check_device
+
+
+class ToTensor(Stage):
+    """Makes a tensor of an array, without copying."""
+
+    def _plan(self, spec: Spec) -> Spec:
+        return spec.as_tensor()
+
+    def _fuses(self, spec: Spec) -> bool:
+        return True
+
+    def _run(self, batch: Any, context: Context) -> torch.Tensor:
+        return to_tensor(batch)
+
+
+class ToTorchImage(Stage):
+    """Turns (B, H, W, C) into a (B, C, H, W) tensor.
+
+    With `channels_last` it is a view, in torch's channels-last memory format; without, a contiguous copy.
+    `convert_back_int16` has no effect: float16 never travels as int16 here, and real int16 is left alone.
+    """
+
+    def __init__(self, channels_last: bool = True, convert_back_int16: bool = True) -> None:
+        self.channels_last = channels_last
+
+    def _plan(self, spec: Spec) -> Spec:
+        spec.check_image()
+        if spec.channels_first:
+            raise ValueError("the channels are already first. Use it once")
+        height, width, channels = spec.shape
+        return replace(spec.as_tensor(), shape=(channels, height, width), channels_first=True)
+
+    def _fuses(self, spec: Spec) -> bool:
+        return self.channels_last
+
+    def _run(self, batch: Any, context: Context) -> torch.Tensor:
+        images = to_tensor(batch).permute(0, 3, 1, 2)
+        return images if self.channels_last else _output_like(images, context, keep_layout=False).copy_(images)
+
+
+class ToDevice(Stage):
+    """Copies the batch to `device`. This stage and those after it run in next(), on the caller's stream."""
+
+    def __init__(self, device: torch.device | str | int, non_blocking: bool = True) -> None:
+        self.device, self.non_blocking = device, non_blocking
+
+    def _plan(self, spec: Spec) -> Spec:
+        device = check_device(self.device)
+        return replace(spec.as_tensor(), device=None if device.type == "cpu" else device)
+
+    def _fuses(self, spec: Spec) -> bool:
+        return check_device(self.device).type == "cpu"
+
+    def _run(self, batch: Any, context: Context) -> torch.Tensor:
+        # Only CUDA promises to have read pageable memory when it returns, and the buffer is then reused.
+        device = context.spec.device or torch.device("cpu")
+        return to_tensor(batch).to(device, non_blocking=self.non_blocking and device.type == "cuda")
+
+
+class Convert(Stage):
+    """Casts to a torch or NumPy dtype, as Tensor.to does. An array stays an array, given a NumPy dtype."""
+
+    def __init__(self, target_dtype: torch.dtype | DTypeLike) -> None:
+        self.target_dtype = target_dtype
+
+    def _plan(self, spec: Spec) -> Spec:
+        target = torch_dtype(self.target_dtype)
+        if isinstance(self.target_dtype, torch.dtype) or isinstance(spec.dtype, torch.dtype):
+            return replace(spec.as_tensor(), dtype=target)
+        torch_dtype(spec.dtype)  # raises for a dtype that torch cannot cast
+        return replace(spec, dtype=np.dtype(self.target_dtype))
+
+    def _run(self, batch: Any, context: Context) -> Any:
+        values = to_tensor(batch)
+        if values.dtype != torch_dtype(self.target_dtype):
+            values = _output_like(values, context, keep_layout=True).copy_(values)
+        return as_planned(values, context.spec)
+
+
+class Squeeze(Stage):
+    """Removes axes of length one: those in `dims`, which count the batch axis as 0, or all but the batch axis."""
+
+    def __init__(self, *dims: int) -> None:
+        self.dims = tuple(_arguments.integer("Each of dims", dim) for dim in dims)
+
+    def _plan(self, spec: Spec) -> Spec:
+        rank = len(spec.shape) + 1
+        if not all(0 < (dim + rank if dim < 0 else dim) < rank for dim in self.dims):
+            raise ValueError(
+                f"dims {self.dims} must name axes after the batch axis, of a batch shaped {('B', *spec.shape)}"
+            )
+        named = {dim % rank for dim in self.dims} or range(rank)
+        return replace(
+            spec, shape=tuple(side for axis, side in enumerate(spec.shape, 1) if side != 1 or axis not in named)
+        )
+
+    def _run(self, batch: Any, context: Context) -> Any:
+        return batch.reshape(len(batch), *context.spec.shape)
+
+
+def _output_like(values: torch.Tensor, context: Context, keep_layout: bool) -> torch.Tensor:
+    """An empty tensor in the planned dtype, from the pool when on the host."""
+    dtype = torch_dtype(context.spec.dtype)
+    if context.spec.device is not None or not values.numel():
+        return torch.empty_like(
+            values, dtype=dtype, memory_format=torch.preserve_format if keep_layout else torch.contiguous_format
+        )
+    flat = torch.from_numpy(context.buffer((values[0].numel() * dtype.itemsize,), np.uint8)).view(dtype)
+    return flat.as_strided(values.shape, values.stride()) if keep_layout else flat.view(values.shape)

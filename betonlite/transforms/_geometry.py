@@ -1,0 +1,43 @@
+"""Transforms that move pixels."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from .. import _arguments
+from .._pipeline.recipe import Recipe
+from .._pipeline.stage import Context, Spec, Stage
+
+
+class RandomHorizontalFlip(Stage):
+    """Mirrors each image with probability `flip_prob`. Free when it fuses with the decoder."""
+
+    def __init__(self, flip_prob: float = 0.5) -> None:
+        self.flip_prob = _arguments.number("flip_prob", flip_prob, 0, 1)
+
+    def _plan(self, spec: Spec) -> Spec:
+        spec.check_image()
+        return spec
+
+    def _fuses(self, spec: Spec) -> bool:
+        return True
+
+    def _fuse(self, recipe: Recipe, context: Context) -> Recipe:
+        return replace(recipe, flips=recipe.flips ^ self._chosen(context))
+
+    def _run(self, batch: Any, context: Context) -> Any:
+        chosen, width_axis = np.flatnonzero(self._chosen(context)), 3 if context.spec.channels_first else 2
+        if isinstance(batch, np.ndarray):
+            batch[chosen] = np.flip(batch[chosen], width_axis)
+        else:
+            rows = torch.from_numpy(chosen).to(batch.device)
+            batch[rows] = batch[rows].flip(width_axis)
+        return batch
+
+    def _chosen(self, context: Context) -> NDArray[np.bool_]:
+        return context.uniform(1)[:, 0] < self.flip_prob

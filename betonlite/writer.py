@@ -1,0 +1,151 @@
+"""Write a dataset to a .beton file."""
+
+from __future__ import annotations
+
+import copy
+import json
+import multiprocessing
+import os
+import tempfile
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from tqdm import tqdm
+
+from . import _arguments
+from ._format import records
+from ._format.builder import FileBuilder
+from ._kernels.checksum import checksum_ranges
+from ._kernels.keyed import fill_uniform, key_of, permute
+from ._kernels.seek_index import index_jpeg
+from ._writing.atomic import replacing
+from ._writing.encoder import Encoder, Task
+from ._writing.pool import encoding
+from ._writing.tasks import TaskSizer, indexed_tasks, streamed_tasks
+from .fields import Field, RGBImageField
+from .fields._bytes import to_json
+
+__all__ = ["DatasetWriter"]
+
+
+class DatasetWriter:
+    """Packs samples into one .beton file, which replaces `fname` only once it is complete.
+
+    A sample is a tuple in the order of `fields`, a dict by field name, or the bare value of a single field.
+
+    Args:
+        page_size: A power of two from 2 MiB to 2 GiB. A sample that fits in a page never straddles two.
+        num_workers: Processes that encode. Below 1, one for each core. The file is the same for any number.
+        seed: Fixes `shuffle_indices`, "proportion" mode, and the global generators that a dataset may draw from.
+        max_resolution, jpeg_quality: Defaults for the image fields that leave them unset.
+        class_names: The name of each label, from 0 on.
+        user_metadata: Any JSON object, to keep in the file.
+        progress: Whether to show a bar.
+        start_method: "fork", "spawn" or "forkserver". By default, multiprocessing's own choice.
+    """
+
+    def __init__(
+        self,
+        fname: str | os.PathLike[str],
+        fields: Mapping[str, Field],
+        page_size: int = 8 << 20,
+        num_workers: int = -1,
+        *,
+        seed: int = 0,
+        max_resolution: int | tuple[int, int] | None = None,
+        jpeg_quality: int | None = None,
+        class_names: Sequence[str] | None = None,
+        user_metadata: Mapping[str, Any] | None = None,
+        progress: bool = True,
+        start_method: str | None = None,
+    ) -> None:
+        self.fname = os.fspath(fname)
+        self.fields = _checked_fields(fields, RGBImageField(max_resolution=max_resolution, jpeg_quality=jpeg_quality))
+        self.page_size = _arguments.integer("page_size", page_size, records.MIN_PAGE_SIZE, records.MAX_PAGE_SIZE)
+        if self.page_size & self.page_size - 1:
+            raise ValueError(f"page_size must be a power of two, not {page_size}.")
+        self.num_workers = _arguments.worker_count(num_workers)
+        self._seed, self._progress, self._start_method = _arguments.integer("seed", seed), progress, start_method
+        if start_method not in (None, *multiprocessing.get_all_start_methods()):
+            raise ValueError(
+                f"start_method must be one of {multiprocessing.get_all_start_methods()}, not {start_method!r}."
+            )
+        names = None if class_names is None else list(class_names)
+        if isinstance(class_names, str | Mapping) or not all(isinstance(name, str) for name in names or ()):
+            raise TypeError("class_names must be a sequence of str, with the name of label 0 first.")
+        self._labelling = json.loads(to_json({"class_names": names, "user_metadata": dict(user_metadata or {})}))
+
+    def from_indexed_dataset(
+        self, dataset: Any, indices: Iterable[int] | None = None, chunksize: int = 100, shuffle_indices: bool = False
+    ) -> None:
+        """Write `dataset[i]` for each of `indices`, or for all. A worker takes up to `chunksize` at a time."""
+        sizer = TaskSizer(_arguments.integer("chunksize", chunksize, 1))
+        has_length = hasattr(dataset, "__len__")
+        if not hasattr(dataset, "__getitem__") or (indices is None and not has_length):
+            raise TypeError(f"{type(dataset).__name__} needs __getitem__ and __len__. For a stream, use from_iterable.")
+        order: Any = (
+            range(len(dataset))
+            if indices is None
+            else _arguments.sample_ids(indices, len(dataset) if has_length else None)
+        )
+        if shuffle_indices:
+            places = np.arange(len(order), dtype=np.int64)
+            permute(key_of(self._seed, "shuffle_indices"), len(order), places)
+            order = places if indices is None else order[places]
+        self._write(
+            Encoder(self.fname, self.fields, self._seed, dataset), indexed_tasks(order, sizer), sizer, len(order)
+        )
+
+    def from_iterable(self, iterable: Iterable[Any], chunksize: int = 100) -> None:
+        """Write every sample of `iterable`, which is read once, in this process, and need not know its length."""
+        sizer = TaskSizer(_arguments.integer("chunksize", chunksize, 1))
+        encoder = Encoder(self.fname, self.fields, self._seed)
+        self._write(encoder, streamed_tasks(iterable, encoder, sizer), sizer, None)
+
+    def _write(self, encoder: Encoder, tasks: Iterator[Task], sizer: TaskSizer, total: int | None) -> None:
+        schemas = [field._schema(name) for name, field in self.fields.items()]
+        images = {name: field for name, field in self.fields.items() if isinstance(field, RGBImageField)}
+        settings = {"seed": self._seed, "fields": {name: field._settings() for name, field in images.items()}}
+        workers = self.num_workers if total is None else max(min(self.num_workers, total), 1)
+        with replacing(self.fname) as file, tempfile.TemporaryFile(dir=os.path.dirname(file.name)) as spill:
+            builder = FileBuilder(file, spill, schemas, self.page_size, total or 0)
+            # Compile once here, rather than in every worker.
+            checksum_ranges.load()
+            fill_uniform.load()
+            if any(field.write_mode != "raw" for field in images.values()):
+                index_jpeg.load()
+            with (
+                encoding(encoder, tasks, workers, self._start_method) as parcels,
+                tqdm(
+                    total=total, desc=os.path.basename(self.fname), unit=" samples", disable=not self._progress
+                ) as bar,
+            ):
+                for parcel in parcels:
+                    builder.add(parcel)
+                    sizer.observe(len(parcel.ledger), len(parcel.payload))
+                    bar.update(len(parcel.ledger))
+            builder.finish({**self._labelling, "write_settings": json.loads(to_json(settings))})
+
+
+def _checked_fields(fields: Mapping[str, Field], defaults: RGBImageField) -> dict[str, Field]:
+    """Copies of the fields, with the writer's image settings filled in."""
+    if not isinstance(fields, Mapping) or not 1 <= len(fields) <= records.MAX_FIELDS:
+        raise ValueError(
+            f"fields must be a dict of 1 to {records.MAX_FIELDS:,} fields by name, such as {{'label': IntField()}}."
+        )
+    checked = {}
+    for name, field in fields.items():
+        if not isinstance(name, str) or not name:
+            raise TypeError(f"A field's name must be text that is not empty, not {name!r}.")
+        if not isinstance(field, Field):
+            raise TypeError(
+                f"Field {name!r} must be an instance from betonlite.fields, such as IntField(), not {field!r}."
+            )
+        if hasattr(field, "encode"):
+            raise NotImplementedError(f"Field {name!r} defines encode(), but custom FFCV fields are not supported.")
+        checked[name] = own = copy.copy(field)
+        if isinstance(own, RGBImageField):
+            own.max_resolution = defaults.max_resolution if own.max_resolution is None else own.max_resolution
+            own.jpeg_quality = own.jpeg_quality or defaults.jpeg_quality
+    return checked
