@@ -19,7 +19,7 @@ from ._format.builder import FileBuilder
 from ._kernels.checksum import checksum_ranges
 from ._kernels.keyed import fill_uniform, key_of, permute
 from ._kernels.seek_index import index_jpeg
-from ._writing.atomic import replacing
+from ._writing.atomic import replacing, syncing
 from ._writing.encoder import Encoder, Task
 from ._writing.pool import encoding
 from ._writing.tasks import TaskSizer, indexed_tasks, streamed_tasks
@@ -117,6 +117,7 @@ class DatasetWriter:
                 index_jpeg.load()
             with (
                 encoding(encoder, tasks, workers, self._start_method) as parcels,
+                syncing(file),
                 tqdm(
                     total=total, desc=os.path.basename(self.fname), unit=" samples", disable=not self._progress
                 ) as bar,

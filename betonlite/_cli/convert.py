@@ -57,6 +57,10 @@ def run(options: argparse.Namespace) -> None:
     )
     if not os.path.isdir(options.source):
         raise ValueError(f"{options.source} is not a folder. SOURCE comes first, and then the file to write.")
+    if os.path.isfile(options.output) and os.path.getsize(options.output) and not options.output.endswith(".beton"):
+        raise ValueError(
+            f"{options.output} exists, and by its name is not a .beton file. Remove it, or choose another."
+        )
     started = time.perf_counter()
     listing = list_folder(options.source)
     if listing.empty_classes:

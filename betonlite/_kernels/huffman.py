@@ -6,6 +6,9 @@ value is just those `length` bits plus `bias`, modulo 2^16.
 
 A `fast` entry with the SLOW bit names, in place of a bias, a small table in `slow` for the bits that follow.
 There the same bit marks a code that does not exist.
+
+A `skips` entry passes over all the AC symbols whose codes fit its index, for walks that need no values. Its length
+and advance are their totals, and in place of a bias it has the advance before the last of them.
 """
 
 from __future__ import annotations
@@ -51,6 +54,7 @@ def prepare_table(state: Record, number: int, definition: Pointer) -> bool:
     if same == size:  # one encoder usually wrote the whole dataset
         return True
     kept[0] = kept[1] = 255
+    start_of(state.has_skips)[number] = False
 
     fast, slow = start_of(state.fast) + (number << FAST_BITS), start_of(state.slow)
     is_ac = number >= 4
@@ -85,6 +89,31 @@ def prepare_table(state: Record, number: int, definition: Pointer) -> bool:
     _fill(fast + filled, (1 << FAST_BITS) - filled, SLOW)  # slow table 0 holds no code
     copy_bytes(kept, definition, size)
     return True
+
+
+@internal
+def prepare_skips(state: Record, table: int) -> None:
+    """Build `skips` for the AC table at offset `table` in `fast`."""
+    number = table >> FAST_BITS
+    if start_of(state.has_skips)[number]:
+        return
+    start_of(state.has_skips)[number] = True
+    fast, skips = start_of(state.fast) + table, start_of(state.skips) + table
+    # Codes rise with their length, so the first covered[n] entries are those with codes of at most n bits.
+    counts, covered = start_of(state.definitions) + number * DEFINITION_BYTES, start_of(state.covered)
+    for length in range(1, FAST_BITS):
+        covered[length] = covered[length - 1] + (counts[length - 1] << FAST_BITS - length)
+    for index in range(1 << FAST_BITS):
+        entry = fast[index] & 0xFFFF
+        if entry & SLOW:
+            entry = 64 << 16  # as if the block had ended, which sends the walk to `look_up`
+        else:
+            while entry & 0xFF < FAST_BITS and entry >> 8 & 0xFF < 64:
+                rest = index << (entry & 0xFF) & (1 << FAST_BITS) - 1
+                if rest >= covered[FAST_BITS - (entry & 0xFF)]:
+                    break
+                entry = (entry & 0xFF00) << 8 | (entry + fast[rest]) & 0xFFFF
+        skips[index] = entry
 
 
 @internal

@@ -8,6 +8,9 @@ from .jit import inlined
 from .pointers import Pointer
 from .vectors import Vector, load, load_floats, splat, store, store_block, transpose
 
+# A little over 128, so that halves round up as in libjpeg. Flat blocks land on them often.
+_LEVEL_SHIFT = 128 + 2**-10
+
 
 @inlined
 def _one_dimension(v: tuple[Vector, ...]) -> tuple[Vector, ...]:
@@ -46,7 +49,7 @@ def inverse_dct(block: Pointer, scales: Pointer, pixels: Pointer, pitch: int) ->
         load_floats(block + 56) * load(scales + 56),
     )
     v = transpose(_one_dimension(columns))
-    store_block(pixels, pitch, _one_dimension((v[0] + 128.0, v[1], v[2], v[3], v[4], v[5], v[6], v[7])))
+    store_block(pixels, pitch, _one_dimension((v[0] + _LEVEL_SHIFT, v[1], v[2], v[3], v[4], v[5], v[6], v[7])))
 
 
 @inlined

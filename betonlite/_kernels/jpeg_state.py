@@ -77,6 +77,9 @@ JPEG_STATE = np.dtype(
         ("scales", "f4", 3 * 64),  # dequantisation and IDCT scaling, by component
         ("fast", "u4", (HUFFMAN_TABLES + 2) << FAST_BITS),
         ("slow", "u4", (1 + HUFFMAN_TABLES * SLOW_TABLES_EACH) << SLOW_BITS),
+        ("skips", "u4", HUFFMAN_TABLES << FAST_BITS),  # laid out like `fast`; see huffman.py
+        ("has_skips", "i8", HUFFMAN_TABLES),
+        ("covered", "i8", FAST_BITS),  # scratch for building `skips`
         ("table_at", "u2", PARKED + 32),  # cursor -> offset in `fast` of the table for the next symbol
         ("slot_at", "u2", PARKED + 32),  # cursor after a symbol -> where its value goes
         ("definitions", "u1", HUFFMAN_TABLES * DEFINITION_BYTES),  # what each table was built from

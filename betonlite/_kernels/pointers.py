@@ -52,6 +52,7 @@ def _type_write(_: Any) -> Any:
 
 
 @lower_builtin(operator.setitem, PointerType, types.Integer, types.Number)
+@lower_builtin(operator.setitem, PointerType, types.Integer, types.Boolean)
 def _write(context: Any, builder: Any, signature: Any, args: Any) -> Any:
     value = context.cast(builder, args[2], signature.args[2], signature.args[0].dtype)
     builder.store(value, _element(context, builder, signature, args), align=1)

@@ -25,6 +25,7 @@ from .resize import (
     TILE_BYTES,
     YCBCR,
     Channel,
+    Plane,
     columns_bytes,
     columns_to_rows,
     resize_columns,
@@ -177,7 +178,7 @@ def _render_raw(job: Record, output: Record, canvas: _Canvas, free: int, end: in
     green = Channel(red.columns + BAND, 3 * BAND, canvas.horizontal)
     for top in range(0, output.height, BAND):
         rows = min(BAND, output.height - top)
-        resize_rows(origin, pitch, width, canvas.vertical, top, rows, canvas.tile, columns)
+        resize_rows(Plane(origin, pitch, width, width >= CHUNK), canvas.vertical, top, rows, canvas.tile, columns)
         resize_columns(red, green, BAND, RGB, output.width, job.flip, canvas.pixels)
         _store_band(output, canvas, top, rows)
     return DONE
@@ -254,10 +255,12 @@ def _render_jpeg(job: Record, output: Record, canvas: _Canvas, state: Record, fr
         chroma_origin = chroma_planes + (chroma_horizontal.start - 8 * left - 8 * first * chroma_pitch)
         for top in range(strip, strip_end, BAND):
             rows = min(BAND, height - top)
-            resize_rows(luma_origin, luma_pitch, luma_width, vertical, top, rows, canvas.tile, luma_columns)
+            resize_rows(
+                Plane(luma_origin, luma_pitch, luma_width, False), vertical, top, rows, canvas.tile, luma_columns
+            )
             for plane in range(frame.components - 1):
-                origin, columns = chroma_origin + plane * plane_bytes, chroma_columns + plane * columns_gap
-                resize_rows(origin, chroma_pitch, chroma_width, chroma_vertical, top, rows, canvas.tile, columns)
+                source = Plane(chroma_origin + plane * plane_bytes, chroma_pitch, chroma_width, False)
+                resize_rows(source, chroma_vertical, top, rows, canvas.tile, chroma_columns + plane * columns_gap)
             resize_columns(luma, chroma, columns_gap, colours, output.width, job.flip, canvas.pixels)
             _store_band(output, canvas, top, rows)
     return DONE

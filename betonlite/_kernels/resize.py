@@ -11,7 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .jit import inlined, internal
-from .pointers import Pointer, pointer
+from .pointers import Pointer, pointer, prefetch
 from .taps import Taps
 from .vectors import (
     Vector,
@@ -34,6 +34,15 @@ TILE_BYTES = 2 * BAND * CHUNK
 RGB, YCBCR, GREY = range(3)
 
 
+class Plane(NamedTuple):
+    """Source row y is the `width` bytes at origin + y * pitch."""
+
+    origin: Pointer
+    pitch: int
+    width: int
+    is_cold: bool  # not yet in the CPU's caches
+
+
 class Channel(NamedTuple):
     """Where the vertical pass left a channel: source column x is the vector at columns + x * step."""
 
@@ -53,27 +62,31 @@ def _weight(weights: Pointer, tap: int) -> Vector:
 
 
 @internal
-def resize_rows(
-    origin: Pointer, pitch: int, width: int, taps: Taps, top: int, rows: int, tile: Pointer, columns: Pointer
-) -> None:
-    """Make output rows top to top + rows from the bytes at origin + y * pitch, in units of 1/128 level.
+def resize_rows(source: Plane, taps: Taps, top: int, rows: int, tile: Pointer, columns: Pointer) -> None:
+    """Make output rows top to top + rows in units of 1/128 level.
 
     Reads max(width, CHUNK) bytes of each source row, and fills `columns_bytes(width)`.
     """
+    origin, pitch, width, is_cold = source
     zero = splat(np.int16(0))
+    # The walk goes down the rows, which hardware prefetchers do not follow. So each band fetches for the next.
+    fetch_from = taps.firsts[top + rows - 1] + taps.taps
+    fetch_to = min(2 * fetch_from - taps.firsts[top], taps.stop) if is_cold else 0
     for chunk in range(0, width, CHUNK):
         left = max(min(chunk, width - CHUNK), 0)  # the last chunk overlaps, rather than overruns
+        for y in range(fetch_from, fetch_to):
+            prefetch(origin + (y * pitch + left + CHUNK - 1))
         for row in range(rows):
-            source = origin + (taps.firsts[top + row] * pitch + left)
+            levels = origin + (taps.firsts[top + row] * pitch + left)
             weights = taps.weights + (top + row) * taps.taps
             even0 = odd0 = even1 = odd1 = zero
             for tap in range(taps.taps):
                 # Even and odd bytes are split by a shift and a mask. The transpose restores their order for free.
                 weight = _weight(weights, tap)
-                pairs0, pairs1 = as_words(load(source) ^ 0x80), as_words(load(source + 32) ^ 0x80)
+                pairs0, pairs1 = as_words(load(levels) ^ 0x80), as_words(load(levels + 32) ^ 0x80)
                 even0, odd0 = even0 + multiply_q15(pairs0 << 8, weight), odd0 + multiply_q15(pairs0 & -256, weight)
                 even1, odd1 = even1 + multiply_q15(pairs1 << 8, weight), odd1 + multiply_q15(pairs1 & -256, weight)
-                source += pitch
+                levels += pitch
             line = tile + row * CHUNK
             store(line, even0)
             store(line + 16, even1)

@@ -8,11 +8,11 @@ import numpy as np
 from numba import types
 
 from .bitstream import peek, position_of, restart_marker, skip_marker, stuffed_length, unstuff
-from .huffman import look_up, met_bad_code, value_of
+from .huffman import look_up, met_bad_code, prepare_skips, value_of
 from .jit import inlined, internal, kernel
 from .jpeg_header import read_header
-from .jpeg_state import JPEG_STATE_ARRAY, SEGMENT_BYTES
-from .pointers import Pointer, Record, copy_bytes, pointer, start_of, zero_bytes
+from .jpeg_state import FAST_BITS, JPEG_STATE_ARRAY, SEGMENT_BYTES
+from .pointers import Pointer, Record, copy_bytes, pointer, start_of, top_bits, unlikely, zero_bytes
 
 _LAYOUT = 1
 _HEADER_BYTES = 4
@@ -57,8 +57,10 @@ def _skim_block(state: Record, position: int, tables: Pointer) -> tuple[int, int
     bits, position = bits << (entry & 63), position + (entry & 0xFF)
     table, filled = tables[1], 1
     while filled < 64:
-        fresh = peek(position)  # loaded one symbol early, off the chain of look-ups
-        entry = look_up(state, table, bits)
+        fresh = peek(position)  # loaded one step early, off the chain of look-ups
+        entry = start_of(state.skips)[table + top_bits(bits, FAST_BITS)]
+        if unlikely(filled + (entry >> 16) >= 64):  # the block ends among these symbols
+            entry = look_up(state, table, bits)
         bits, position, filled = fresh << (entry & 63), position + (entry & 0xFF), filled + (entry >> 8 & 0xFF)
     return position, difference
 
@@ -74,6 +76,8 @@ def build_index(state: Record, jpeg: Pointer, size: int, rows: int, index: Point
     header[0], header[1] = _LAYOUT, frame.segment_mcus
     zero_bytes(predictors, 6)
     state.slow_entries = 0
+    for block in range(frame.blocks):
+        prepare_skips(state, start_of(state.block_tables)[2 * block + 1])
     luma_blocks, interval = frame.across * frame.down, frame.restart_interval
     next_restart = interval if interval else -1
 

@@ -6,8 +6,30 @@ import contextlib
 import errno
 import os
 import secrets
+import threading
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from typing import IO
+
+_SYNC_SECONDS = 0.1
+
+
+@contextlib.contextmanager
+def syncing(file: IO[bytes]) -> Iterator[None]:
+    """Keep the disk busy while the block runs, so that the last sync has little left to wait for."""
+    finished = threading.Event()
+
+    def keep_syncing() -> None:
+        while not finished.wait(_SYNC_SECONDS):
+            os.fsync(file.fileno())
+
+    with ThreadPoolExecutor(1) as thread:
+        outcome = thread.submit(keep_syncing)
+        try:
+            yield
+        finally:
+            finished.set()
+    outcome.result()  # the system reports a failed write to one sync only
 
 
 @contextlib.contextmanager

@@ -12,6 +12,7 @@ import threading
 import traceback
 from typing import Any, NamedTuple
 
+from .._format.parcel import Parcel
 from ..errors import SampleError
 from .encoder import Encoder, Task
 
@@ -27,6 +28,9 @@ def serve(connection: Any, encoder: Encoder | None, progress: Any) -> None:
     A process that did not inherit its encoder first receives it, pickled.
     """
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent hears Ctrl-C, and ends its workers
+    replies: queue.Queue[Parcel | Failure] = queue.Queue(maxsize=1)
+    sender = threading.Thread(target=_send, args=(connection, replies), daemon=True)
+    sender.start()
     try:
         job: Encoder = encoder or pickle.loads(connection.recv_bytes())
         if torch := sys.modules.get("torch"):
@@ -35,13 +39,22 @@ def serve(connection: Any, encoder: Encoder | None, progress: Any) -> None:
         threading.Thread(target=_receive, args=(connection, tasks), daemon=True).start()
         while True:
             for parcel in job.parcels(tasks.get(), progress):
-                connection.send(parcel.ledger)
-                connection.send_bytes(parcel.payload)
-    except (BrokenPipeError, ConnectionResetError, EOFError):
-        pass  # the parent is gone
+                replies.put(parcel)
     except Exception as error:
         blamed = error if isinstance(error, SampleError) else None
-        connection.send(Failure(blamed, "".join(traceback.format_exception(error.__cause__ or error))))
+        replies.put(Failure(blamed, "".join(traceback.format_exception(error.__cause__ or error))))
+        sender.join()
+
+
+def _send(connection: Any, replies: queue.Queue[Parcel | Failure]) -> None:
+    """A pipe holds far less than a parcel, so sending on the main thread would keep it from encoding."""
+    try:
+        while isinstance(reply := replies.get(), Parcel):
+            connection.send(reply.ledger)
+            connection.send_bytes(reply.payload)
+        connection.send(reply)
+    finally:
+        os._exit(1)
 
 
 def _receive(connection: Any, tasks: queue.SimpleQueue[Task]) -> None:
