@@ -1,0 +1,51 @@
+"""Write the golden file of a new format version: python tests/golden/make.py tests/golden/vN.beton
+
+A committed golden file is never written again. It stands for the files that users have.
+"""
+
+import io
+import sys
+
+import numpy as np
+import torch
+from PIL import Image
+
+from betonlite import DatasetWriter, fields
+
+CLASS_NAMES, USER_METADATA = ["zéro", "one", "two"], {"purpose": "golden"}
+
+
+def pixels(n):
+    y, x = np.indices((20, 72))
+    return np.stack([60 + 2 * x, 60 + 5 * y, 60 + x + y + 20 * n], axis=-1).astype(np.uint8)
+
+
+def plain_values(n):
+    return {
+        "label": n,
+        "a_name_of_over_16_bytes_float": n / 4,
+        "a_name_of_over_16_bytes_json": {"n": [n]},
+        "bytes": b"ab" * n,
+        "array": np.arange(6, dtype=np.float32).reshape(2, 3) + n,
+        "tensor": np.array([n, -n], np.int16),
+    }
+
+
+def jpeg(n):
+    out, options = io.BytesIO(), [{}, {"subsampling": 0, "restart_marker_blocks": 3}, {"optimize": True}][n]
+    Image.fromarray(pixels(n)).convert("L" if n == 2 else "RGB").save(out, "JPEG", quality=95, **options)
+    return out.getvalue()
+
+
+def write(path):
+    plain = [fields.IntField(), fields.FloatField(), fields.JSONField(), fields.BytesField()]
+    plain += [fields.NDArrayField("f4", (2, 3)), fields.TorchTensorField(torch.int16, (2,))]
+    columns = {"jpeg": fields.RGBImageField("jpg"), "raw": fields.RGBImageField("raw")}
+    columns |= dict(zip(plain_values(0), plain, strict=True))
+    samples = [{"jpeg": jpeg(n), "raw": pixels(n)[:2, :3], **plain_values(n)} for n in range(3)]
+    DatasetWriter(path, columns, class_names=CLASS_NAMES, user_metadata=USER_METADATA).from_indexed_dataset(samples)
+    return path
+
+
+if __name__ == "__main__":
+    write(sys.argv[1])

@@ -1,0 +1,118 @@
+"""Feed the kernels mutated JPEGs and indexes, with an unreadable page hard against every buffer.
+
+Usage: guarded_fuzz.py ROUNDS [SEED]. A stray access kills the process. Prints how the rounds ended.
+"""
+
+import ctypes
+import json
+import mmap
+import random
+import sys
+from collections import Counter
+
+import numpy as np
+from helpers import decode, jpeg_of_kind
+
+from betonlite._kernels.jpeg_state import JPEG_STATE, fill_constant_tables
+from betonlite._kernels.render import DECLINED, DONE, JOB, render_jobs
+from betonlite._kernels.seek_index import NEEDS_ROOM, index_jpeg
+from betonlite._kernels.store import OUTPUT
+from betonlite.fields._jpeg import inspect_jpeg
+
+
+class Guarded:
+    def __init__(self, pages):
+        self.whole = np.frombuffer(mmap.mmap(-1, (pages + 2) * mmap.PAGESIZE), np.uint8)
+        for page in (0, pages + 1):
+            address = ctypes.c_void_p(self.whole.ctypes.data + page * mmap.PAGESIZE)
+            if ctypes.CDLL(None).mprotect(address, ctypes.c_size_t(mmap.PAGESIZE), 0):
+                raise OSError("mprotect failed")
+        self.inside = self.whole[mmap.PAGESIZE : -mmap.PAGESIZE]
+
+    def take(self, size):
+        """`size` bytes against one guard or the other."""
+        return self.inside[:size] if random.random() < 0.3 else self.inside[len(self.inside) - size :]
+
+    def holding(self, data):
+        room = self.take(len(data))
+        room[:] = np.frombuffer(data, np.uint8)
+        return room
+
+
+def mutated(data, header_size):
+    data = bytearray(data)
+    for _ in range(random.choice([1, 1, 2, 8])):
+        if not data:
+            break
+        at = random.randrange(min(header_size, len(data)) if random.random() < 0.4 else len(data))
+        span, kind = random.choice([1, 2, 30, 3000]), random.randrange(6)
+        if kind < 2:
+            data[at] = random.choice(
+                [0, 1, 0xFF, 0x11, 0x22, data[at] ^ 1 << random.randrange(8), random.randrange(256)]
+            )
+        elif kind == 2:
+            data[at : at + span] = random.choice([b"\0", b"\xff\0", b"\xfe", b"\xff\xd0"]) * span
+        elif kind == 3:
+            data[at : at + span] = random.randbytes(len(data[at : at + span]))
+        elif kind == 4:
+            del data[at : at + span]
+        else:
+            del data[at:]
+    return bytes(data)
+
+
+def main(rounds, seed=0):
+    random.seed(seed)
+    seeds = [
+        jpeg_of_kind(kind, *size, **options)
+        for kind in ("4:4:4", "4:2:2", "4:4:0", "4:2:0", "grey")
+        for size in ((9, 11), (70, 150))
+        for options in ({"quality": 100}, {"optimize": True}, {"restart_marker_blocks": 3})
+    ]
+    seeds = [(jpeg, inspect_jpeg(jpeg).seek_index, decode(jpeg)) for jpeg in seeds]
+    inputs, outputs, scratches, states = (Guarded(1024) for _ in range(4))
+    state = states.inside[-JPEG_STATE.itemsize :].view(JPEG_STATE)
+    fill_constant_tables(state)
+    ends = Counter()
+
+    def render(data, index, is_jpeg, shape, box, size, form):
+        source, (element, interpolation, flip) = inputs.holding(data + index), form
+        out = outputs.take(size[0] * size[1] * 3 * (1, 4, 2, 2)[element])
+        jobs = np.array([(source.ctypes.data, len(data), len(index), is_jpeg, *shape, *box, flip)], JOB)
+        output = np.array([(out.ctypes.data, *size, element, interpolation, 0, 1)], OUTPUT)
+        result = 1
+        while result not in (DONE, DECLINED):  # scratch is never larger than the kernel asks for
+            _, result = render_jobs(jobs, np.zeros(1, np.int64), -1, output, state, scratches.take(result))
+        return out.tobytes() if result == DONE else None
+
+    for _ in range(rounds):
+        jpeg, index, pixels = random.choice(seeds)
+        height, width = shape = pixels.shape[:2]
+        rows, columns = (random.choice([side, random.randint(1, side)]) for side in shape)
+        box = random.choice([0, height - rows]), random.choice([0, width - columns]), rows, columns
+        size = random.choice([(rows, columns), (random.randint(7, 50), random.randint(7, 50))])
+        view = shape, box, size, (random.randrange(4), random.randrange(3), random.randrange(2))
+        before = render(jpeg, index, True, *view)
+
+        target = random.choice(["raw", "jpeg", "jpeg without index", "index", "indexer"])
+        damaged = mutated(jpeg, jpeg.index(b"\xff\xda") + 14)
+        if target == "raw":
+            result = render(pixels.tobytes(), b"", False, *view)
+        elif target == "indexer":
+            source, found, needed = inputs.holding(damaged), NEEDS_ROOM, 0
+            while found == NEEDS_ROOM and needed <= len(outputs.inside):
+                found, needed = index_jpeg(state, source.ctypes.data, len(source), outputs.take(needed))
+            result = needed or None
+        elif target == "index":
+            result = render(jpeg, mutated(index, 4), True, *view)
+        else:
+            result = render(damaged, index if target == "jpeg" else b"", True, *view)
+        ends[f"{target} {'declined' if result is None else 'done'}"] += 1
+
+        assert before is not None
+        assert render(jpeg, index, True, *view) == before, "damage leaked into the next image"
+    print(json.dumps(ends))
+
+
+if __name__ == "__main__":
+    main(*map(int, sys.argv[1:]))

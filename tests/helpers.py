@@ -1,0 +1,81 @@
+"""Generated inputs, and Pillow as the reference."""
+
+import io
+import re
+from pathlib import Path
+
+import numpy as np
+from PIL import Image, ImageFile
+
+from betonlite import DatasetWriter
+
+ROOT = Path(__file__).resolve().parent.parent
+SHARED = ROOT.parent / "shared"
+ImageFile.MAXBLOCK = 1 << 22  # Pillow's own guess is too small to optimise a noisy JPEG's tables
+
+
+def picture(height, width, seed=0):
+    """Detail at several scales, far enough from 0 and 255 that nothing clips."""
+    generator, levels = np.random.default_rng(seed), np.zeros((height, width, 3))
+    for cell, weight in ((24, 0.5), (5, 0.3), (1, 0.2)):
+        noise = generator.integers(50, 206, (-(-height // cell), -(-width // cell), 3))
+        levels += weight * noise.repeat(cell, 0).repeat(cell, 1)[:height, :width]
+    return levels.astype(np.uint8)
+
+
+def encode(pixels, format="JPEG", mode=None, **options):
+    out, image = io.BytesIO(), Image.fromarray(pixels)
+    (image.convert(mode) if mode else image).save(out, format, **options)
+    return out.getvalue()
+
+
+def decode(data):
+    return np.array(Image.open(io.BytesIO(data)).convert("RGB"))
+
+
+def resampled_jpeg(height, width, sampling, **options):
+    """A 4:4:0 (0x12) or 4:1:1 (0x41) JPEG. Pillow writes neither, but their MCUs hold as many blocks as others'."""
+    across, down = sampling >> 4, sampling & 15
+    rows, columns = -(-height // (8 * down)), -(-width // (8 * across))
+    subsampling, mcu_height = ("4:2:2", 8) if across * down == 2 else ("4:2:0", 16)
+    # Blocks of luma land on other blocks' chroma, so it takes less contrast to keep clear of clipping.
+    pixels = picture(rows * mcu_height, columns * 16) // 3 * 2 + 42
+    data = bytearray(encode(pixels, subsampling=subsampling, **options))
+    frame = re.search(rb"\xff[\xc0\xc1]\0\x11", data).start()
+    data[frame + 5 : frame + 9] = height.to_bytes(2, "big") + width.to_bytes(2, "big")
+    data[frame + 11] = sampling
+    return bytes(data)
+
+
+def jpeg_of_kind(kind, height, width, **options):
+    if kind == "4:4:0":
+        return resampled_jpeg(height, width, 0x12, **options)
+    if kind == "grey":
+        return encode(picture(height, width), mode="L", **options)
+    return encode(picture(height, width), subsampling=kind, **options)
+
+
+def crop_and_resize(pixels, box, size, interpolation="bilinear"):
+    top, left, height, width = box
+    crop = Image.fromarray(pixels).crop((left, top, left + width, top + height))
+    return np.array(crop.resize(size[::-1], Image.Resampling[interpolation.upper()]))
+
+
+def distance(first, second):
+    assert first.shape == second.shape
+    return np.abs(np.asarray(first, float) - np.asarray(second, float))
+
+
+def write(path, fields, samples, **options):
+    DatasetWriter(path, fields, **{"num_workers": 1, "progress": False, **options}).from_indexed_dataset(samples)
+    return path
+
+
+def stored_bytes(reader, sample, field="image"):
+    return reader._file.value_bytes(reader._file.columns[field], sample).tobytes()
+
+
+def overwrite(path, offset, data):
+    with open(path, "r+b") as file:
+        file.seek(offset)
+        file.write(data)

@@ -1,0 +1,32 @@
+"""What the kernels promise whatever the bytes, and whatever the CPU."""
+
+import json
+import os
+import subprocess
+import sys
+
+import pytest
+from helpers import ROOT
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs mprotect")
+def test_no_bytes_make_the_kernels_leave_their_buffers():
+    result = subprocess.run(
+        [sys.executable, ROOT / "tests" / "guarded_fuzz.py", "20000"], capture_output=True, text=True
+    )
+    assert result.returncode == 0, result.stderr
+    ends = json.loads(result.stdout)
+    for target in ("jpeg", "jpeg without index", "index", "indexer"):
+        assert min(ends[f"{target} done"], ends[f"{target} declined"]) > 50
+
+
+def test_the_portable_forms_of_the_vector_operations():
+    tests = ["tests/test_pixels.py", "tests/test_transforms.py", "-k", "not photos"]
+    result = subprocess.run(
+        [sys.executable, "-m", "pytest", "-q", "-p", "no:cacheprovider", *tests],
+        cwd=ROOT,
+        env={**os.environ, "NUMBA_CPU_NAME": "generic"},
+        capture_output=True,
+        text=True,
+    )
+    assert result.returncode == 0, result.stdout

@@ -1,0 +1,94 @@
+"""The wheel, and the manual's code run from it outside the checkout."""
+
+import importlib
+import inspect
+import os
+import re
+import subprocess
+import sys
+import zipfile
+
+import pytest
+from helpers import ROOT
+
+PUBLIC_MODULES = [
+    "",
+    ".decoders",
+    ".errors",
+    ".fields",
+    ".fields.decoders",
+    ".loader",
+    ".order",
+    ".reader",
+    ".transforms",
+    ".writer",
+]
+
+
+def run(*command, **options):
+    result = subprocess.run(command, capture_output=True, text=True, **options)
+    assert result.returncode == 0, result.stdout + result.stderr
+    return result
+
+
+@pytest.fixture(scope="module")
+def wheel(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("wheel")
+    run(sys.executable, "-m", "build", "--no-isolation", "--outdir", folder, ROOT)  # by way of the sdist
+    [built] = folder.glob("*.whl")
+    return built
+
+
+def test_the_wheel_is_pure_python(wheel):
+    assert wheel.name.endswith("-py3-none-any.whl")
+    with zipfile.ZipFile(wheel) as archive:
+        assert [name for name in archive.namelist() if not re.search(r"\.py$|\.dist-info/", name)] == [
+            "betonlite/py.typed"
+        ]
+        [metadata] = (archive.read(name).decode() for name in archive.namelist() if name.endswith("METADATA"))
+    assert re.findall(r"^Requires-Dist: (\w+)[^;\n]*$", metadata, re.M) == ["numba", "numpy", "pillow", "torch", "tqdm"]
+
+
+def test_the_manual_runs_from_the_wheel(wheel, tmp_path):
+    site = tmp_path / "site"
+    run(sys.executable, "-m", "pip", "install", "--no-deps", "--no-index", "--target", site, wheel)
+    outside = {
+        "cwd": tmp_path,
+        "env": {**os.environ, "PYTHONPATH": str(site), "NUMBA_CACHE_DIR": str(tmp_path / "cache")},
+    }
+    run(sys.executable, ROOT / "scripts" / "generate_images.py", "photos", **outside)
+
+    def run_page(page):
+        code = "".join(re.findall(r"```python\n(.*?)```", (ROOT / page).read_text("utf-8"), re.S))
+        return run(sys.executable, "-c", code + "\nimport betonlite; print(betonlite.__file__)", **outside)
+
+    cold, warm = run_page("README.md"), run_page("README.md")
+    assert "torch.Size([128, 3, 224, 224]) torch.float16" in cold.stdout
+    assert str(site) in cold.stdout
+    assert "compiling the image decoder" in cold.stderr
+    assert "compiling" not in warm.stderr
+    for page in ("docs/writing.md", "docs/loading.md"):
+        run_page(page)
+    [command] = site.glob("*/betonlite*")
+    assert "samples   256" in run(command, "info", "train.beton", **outside).stdout
+
+
+def test_writing_and_reading_need_no_torch():
+    run(
+        sys.executable,
+        "-c",
+        "import sys, betonlite, betonlite.fields, betonlite._cli; sys.exit('torch' in sys.modules)",
+    )
+
+
+@pytest.mark.parametrize("name", PUBLIC_MODULES)
+def test_every_public_name_and_argument_is_documented(name):
+    module, reference = importlib.import_module("betonlite" + name), (ROOT / "docs" / "api.md").read_text("utf-8")
+    assert module.__all__
+    for public in module.__all__:
+        assert re.search(rf"\b{public}\b", reference)
+        initialiser = getattr(module, public).__init__
+        if inspect.isfunction(initialiser) and public != "OrderOption":
+            [documented] = re.findall(rf"\b{public}\(([^`]*)\)`", reference)
+            names = re.findall(r"(?:^|, )\*?([a-z_]\w*)", documented)
+            assert names == list(inspect.signature(initialiser).parameters)[1:]
