@@ -1,0 +1,124 @@
+#!/usr/bin/env python3
+"""Measure betonlite beside whichever of FFCV, DALI and torchvision are installed. See docs/performance.md."""
+
+from __future__ import annotations
+
+import argparse
+import contextlib
+import importlib.util
+import os
+import statistics
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from benchmarking import probes
+from benchmarking.contestants import MODULES, WORKLOADS
+from benchmarking.data import FORMS, Setting
+from benchmarking.isolation import Isolated
+
+OTHER_PARTS = ("pixels", "startup", "memory")
+
+
+def is_installed(library: str) -> bool:
+    try:
+        return importlib.util.find_spec(MODULES[library]) is not None
+    except ModuleNotFoundError:
+        return False
+
+
+def once(probe: Callable[..., Iterator[Any]], *arguments: Any, setting: Setting) -> Any:
+    with Isolated(setting.folder / "stderr.log", probe, *arguments, setting) as process:
+        return next(process)
+
+
+def verdict(is_met: bool) -> str:
+    return "met" if is_met else "MISSED"
+
+
+def race(workload: str, setting: Setting, rounds: int) -> None:
+    peers, target = WORKLOADS[workload]
+    libraries = ["betonlite", *filter(is_installed, peers)]
+    rates: dict[str, list[float]] = {library: [] for library in libraries}
+    with contextlib.ExitStack() as stack:
+        processes = {}
+        for library in libraries:
+            process = Isolated(setting.folder / f"{library}.log", probes.rates, library, workload, setting)
+            processes[library] = stack.enter_context(process)
+            next(process)  # sets up, compiles and fills the page cache
+        if hasattr(os, "sync"):
+            os.sync()
+        for turn in range(rounds):
+            for library in libraries[turn % len(libraries) :] + libraries[: turn % len(libraries)]:
+                time.sleep(0.7)  # lets the last one finish prefetching
+                rates[library].append(next(processes[library]))
+    print(workload)
+    for library, measured in rates.items():
+        median = statistics.median(measured)
+        line = f"  {library:<12}{median:>8,.0f} images/s  ({min(measured):,.0f} to {max(measured):,.0f})"
+        if library != "betonlite":
+            ratio = statistics.median(rates["betonlite"]) / median
+            line = f"{line:<52}{ratio:.1f}x, target {target}x: {verdict(ratio >= target)}"
+        print(line, flush=True)
+    for library in set(peers) - set(libraries):
+        print(f"  {library:<12}not installed")
+
+
+def pixels(setting: Setting) -> None:
+    print("pixels: levels from Pillow's; target mean under 0.6, 99% of images under 2.5")
+    for form in FORMS:
+        errors = once(probes.pixel_errors, form, setting=setting)
+        mean, tail = statistics.mean(errors), float(np.percentile(errors, 99))
+        judged = verdict(mean < 0.6 and tail < 2.5)
+        print(f"  {form:<12}mean {mean:.2f}, 99% under {tail:.2f}, worst image {max(errors):.2f}: {judged}")
+
+
+def startup(setting: Setting) -> None:
+    print("startup: constructor to first batch; target under 30 s cold, under 1.5 s warm")
+    for library in filter(is_installed, ("betonlite", "FFCV")):
+        path = once(probes.prepared, MODULES[library], setting=setting)
+        cold, *later = (once(probes.first_batch, MODULES[library], path, setting=setting) for _ in range(4))
+        warm = statistics.median(later)
+        judged = f": {verdict(cold < 30 and warm < 1.5)}" if library == "betonlite" else ""
+        print(f"  {library:<12}cold {cold:.1f} s, warm {warm:.2f} s{judged}")
+
+
+def memory(setting: Setting) -> None:
+    print("memory: private peak over the imports, with a 6000x4000 image; target the batches plus 250 MB")
+    if not Path("/proc/self/status").exists():
+        print("  measured on Linux only")
+        return
+    once(probes.rates, "betonlite", "originals", setting=setting)  # so that compiling is not counted
+    peak, batches = once(probes.private_memory, once(probes.with_huge_image, setting=setting), setting=setting)
+    extra = (peak - batches) / 1e6
+    judged = verdict(extra < 250)
+    print(f"  betonlite   {peak / 1e6:.0f} MB: batches {batches / 1e6:.0f} MB, plus {extra:.0f} MB: {judged}")
+
+
+def main() -> None:
+    parts = [*WORKLOADS, *OTHER_PARTS]
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("photos", type=Path, help="a folder with JPEG photos anywhere below it")
+    parser.add_argument("--only", nargs="+", choices=parts, default=parts, metavar="PART", help=", ".join(parts))
+    parser.add_argument("--rounds", type=int, default=5, help="timed passes for each library (default: 5)")
+    parser.add_argument("--threads", type=int, default=cores, help="for each library (default: one for each core)")
+    options = parser.parse_args()
+    photos = sorted(path for path in options.photos.rglob("*") if path.suffix.lower() in (".jpg", ".jpeg"))
+    if not photos:
+        parser.error(f"there are no JPEG files under {options.photos}")
+    print(f"{len(photos)} photos, {options.threads} threads, medians of {options.rounds} rounds")
+    with tempfile.TemporaryDirectory() as folder:
+        setting = Setting(photos, Path(folder), options.threads)
+        for part in options.only:
+            if part in WORKLOADS:
+                race(part, setting, options.rounds)
+            else:
+                {"pixels": pixels, "startup": startup, "memory": memory}[part](setting)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,116 @@
+"""Each library's way to do each workload. A builder sets up, and returns one pass that counts its images."""
+
+from __future__ import annotations
+
+import importlib
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from .data import BATCH, MEAN, PASS_IMAGES, SAMPLES, SIDE, STD, Files, Setting, open_rgb
+
+Pass = Callable[[], int]
+
+MODULES = {"betonlite": "betonlite", "FFCV": "ffcv", "DALI": "nvidia.dali", "torchvision": "torchvision"}
+# The peers of each workload, and the ratio to them that betonlite aims for.
+WORKLOADS = {
+    "train": (("FFCV", "DALI", "torchvision"), 4),
+    "val": (("FFCV",), 3),
+    "float": (("FFCV",), 3),
+    "raw": (("FFCV",), 4),
+    "originals": (("DALI",), 3),
+    "write-pillow": (("FFCV",), 1),
+    "write-files": (("FFCV",), 3),
+}
+
+
+def build(library: str, workload: str, setting: Setting) -> Pass:
+    if workload.startswith("write"):
+        return _writing(MODULES[library], workload, setting)
+    form = workload if workload in ("raw", "originals") else "jpeg"
+    if library == "DALI":
+        return _dali(setting.jpeg_files(form), setting.threads)
+    if library == "torchvision":
+        return _epoch_of(_torchvision(setting.jpeg_files(form), setting.threads))
+    path = setting.beton(MODULES[library], form)
+    return _epoch_of(beton_loader(MODULES[library], path, workload, setting.threads))
+
+
+def beton_loader(package: str, path: str, workload: str, threads: int) -> Any:
+    """betonlite and FFCV run the same code."""
+    loaders, decoders, transforms = (
+        importlib.import_module(f"{package}.{name}") for name in ("loader", "fields.decoders", "transforms")
+    )
+    if workload == "val":
+        stages = [decoders.CenterCropRGBImageDecoder((SIDE, SIDE), 224 / 256)]
+    else:
+        stages = [decoders.RandomResizedCropRGBImageDecoder((SIDE, SIDE)), transforms.RandomHorizontalFlip()]
+    if workload == "float":
+        stages.append(transforms.NormalizeImage(MEAN, STD, np.float32))
+    return loaders.Loader(
+        path,
+        BATCH,
+        threads,
+        order=loaders.OrderOption.SEQUENTIAL if workload == "val" else loaders.OrderOption.RANDOM,
+        seed=0,
+        indices=np.arange(PASS_IMAGES) % SAMPLES,
+        pipelines={"image": [*stages, transforms.ToTensor(), transforms.ToTorchImage()]},
+    )
+
+
+def _epoch_of(loader: Any) -> Pass:
+    return lambda: sum(len(images) for images, _ in loader)
+
+
+def _writing(package: str, workload: str, setting: Setting) -> Pass:
+    dataset: Any
+    if workload == "write-pillow":
+        decoded = {path: open_rgb(path) for path in set(setting.originals())}
+        dataset, form = [(decoded[path], 0) for path in setting.originals()], "jpeg"
+    else:  # FFCV takes only pixels
+        dataset, form = Files(setting.originals(), decode=package == "ffcv"), "originals"
+
+    def write() -> int:
+        setting.write(package, setting.written, dataset, form)
+        return len(dataset)
+
+    return write
+
+
+def _dali(files: list[str], threads: int) -> Pass:
+    from nvidia.dali import Pipeline, fn
+
+    pipeline = Pipeline(batch_size=BATCH, num_threads=threads, device_id=None, seed=0)
+    with pipeline:
+        jpegs, labels = fn.readers.file(files=files, labels=list(range(len(files))), random_shuffle=True)
+        # This decoder, too, skips what it can of the image outside the crop.
+        crops = fn.decoders.image_random_crop(jpegs, random_area=[0.08, 1.0], random_aspect_ratio=[0.75, 4 / 3])
+        images = fn.flip(fn.resize(crops, size=[SIDE, SIDE]), horizontal=fn.random.coin_flip())
+        pipeline.set_outputs(images, labels)
+    pipeline.build()
+    # It starts a pass with batches prefetched, and ends it owing as many, which only flatters it.
+    return lambda: sum(len(pipeline.run()[0]) for _ in range(PASS_IMAGES // BATCH))
+
+
+@dataclass(frozen=True)
+class _TorchvisionFiles:
+    files: list[str]
+    transform: Any
+
+    def __len__(self) -> int:
+        return PASS_IMAGES
+
+    def __getitem__(self, index: int) -> tuple[Any, int]:
+        from torchvision.io import ImageReadMode, decode_jpeg, read_file
+
+        return self.transform(decode_jpeg(read_file(self.files[index % len(self.files)]), ImageReadMode.RGB)), index
+
+
+def _torchvision(files: list[str], workers: int) -> Any:
+    from torch.utils.data import DataLoader
+    from torchvision.transforms import v2
+
+    dataset: Any = _TorchvisionFiles(files, v2.Compose([v2.RandomResizedCrop(SIDE), v2.RandomHorizontalFlip()]))
+    return DataLoader(dataset, BATCH, shuffle=True, num_workers=workers, persistent_workers=True)

@@ -1,0 +1,95 @@
+"""The measurements. Each is a generator, to be run by `Isolated`."""
+
+from __future__ import annotations
+
+import importlib
+import os
+import threading
+import time
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from PIL import Image
+
+from .contestants import beton_loader, build
+from .data import BATCH, SIDE, Files, Setting, open_rgb
+
+
+def rates(library: str, workload: str, setting: Setting) -> Iterator[float]:
+    """Images a second, for one pass after another."""
+    one_pass = build(library, workload, setting)
+    while True:
+        started = time.perf_counter()
+        images = one_pass()
+        rate = images / (time.perf_counter() - started)
+        setting.written.unlink(missing_ok=True)  # or it could still be flushing during the next contestant's pass
+        yield rate
+
+
+def prepared(package: str, setting: Setting) -> Iterator[str]:
+    yield setting.beton(package, "jpeg")
+
+
+def first_batch(package: str, path: str, setting: Setting) -> Iterator[float]:
+    """Seconds from the constructor to the first batch, with the run's own Numba cache: empty the first time."""
+    os.environ["NUMBA_CACHE_DIR"] = str(setting.folder / "numba")
+    importlib.import_module(f"{package}.loader")
+    started = time.perf_counter()
+    next(iter(beton_loader(package, path, "float", setting.threads)))
+    yield time.perf_counter() - started
+
+
+def pixel_errors(form: str, setting: Setting) -> Iterator[list[float]]:
+    """The mean distance in levels from Pillow's decode, crop and resize, for four random crops of each photo."""
+    from betonlite import Loader, Reader
+    from betonlite.decoders import RandomResizedCropRGBImageDecoder
+
+    boxes: dict[int, list[int]] = {}
+
+    class Recording(RandomResizedCropRGBImageDecoder):
+        def _crop(self, batch_boxes: Any, context: Any) -> None:
+            super()._crop(batch_boxes, context)
+            boxes.update(zip(context.ids.tolist(), batch_boxes.tolist(), strict=True))
+
+    path, errors = setting.beton("betonlite", form), []
+    reader = Reader(path)  # decodes with Pillow
+    for images, samples in Loader(path, BATCH, seed=0, pipelines={"image": [Recording(SIDE)]}):
+        for image, sample in zip(images, samples.ravel().tolist(), strict=True):
+            top, left, height, width = boxes[sample]
+            crop = Image.fromarray(reader[sample]["image"]).crop((left, top, left + width, top + height))
+            wanted = np.asarray(crop.resize((SIDE, SIDE), Image.Resampling.BILINEAR), np.int16)
+            errors.append(float(np.abs(image - wanted).mean()))
+    yield errors
+
+
+def with_huge_image(setting: Setting) -> Iterator[str]:
+    huge, path = setting.folder / "huge.jpg", setting.folder / "huge.beton"
+    open_rgb(setting.photos[0]).resize((6000, 4000)).save(huge, quality=95, subsampling=0)
+    setting.write("betonlite", path, Files([huge, *setting.originals()[1:]], decode=False), "originals")
+    yield str(path)
+
+
+def private_memory(path: str, setting: Setting) -> Iterator[tuple[int, int]]:
+    """The peak of anonymous memory over that after the imports, and the size of the batches in flight, in bytes."""
+    importlib.import_module("betonlite.loader")
+
+    def anonymous() -> int:
+        return 1024 * int(Path("/proc/self/status").read_text().split("RssAnon:")[1].split()[0])
+
+    def watch() -> None:
+        while not finished.wait(0.002):
+            readings.append(anonymous())
+
+    readings, finished = [anonymous()], threading.Event()
+    watcher = threading.Thread(target=watch)
+    watcher.start()
+    loader = beton_loader("betonlite", path, "train", setting.threads)
+    for _ in range(3):
+        for _ in loader:
+            time.sleep(0.15)  # a slow consumer, so that the queue fills
+    finished.set()
+    watcher.join()
+    # Those ahead, the one in hand, and the one that the loop is about to let go of.
+    yield max(readings) - readings[0], (loader.batches_ahead + 2) * BATCH * SIDE * SIDE * 3

@@ -1,0 +1,16 @@
+# Sourced from the checkout's root. Makes .venv, installs into it, and sets $python.
+# PYTHON names the interpreter to start from.
+
+install_into_venv() {
+    if [ ! -f .venv/pyvenv.cfg ]; then
+        "${PYTHON:-$(command -v python3 || command -v python)}" -m venv .venv
+    fi
+    python=$PWD/.venv/bin/python
+    [ -e "$python" ] || python=$PWD/.venv/Scripts/python.exe
+    local stamp=".venv/installed-${1//[^a-z]/}"
+    if ! cmp -s pyproject.toml "$stamp"; then
+        echo "Installing betonlite and its dependencies into .venv. torch makes this take some minutes." >&2
+        "$python" -m pip install --quiet --editable "$1"
+        cp pyproject.toml "$stamp"
+    fi
+}

@@ -1,0 +1,35 @@
+#!/usr/bin/env python3
+"""Fill class folders with synthetic JPEGs of about a photo's size and detail: generate_images.py FOLDER"""
+
+from __future__ import annotations
+
+import argparse
+from pathlib import Path
+
+import numpy as np
+from PIL import Image
+
+
+def clouds(height: int, width: int, generator: np.random.Generator) -> Image.Image:
+    """Noise at several scales, the finer the fainter."""
+    levels = np.zeros((height, width, 3))
+    for cell, weight in ((128, 0.5), (32, 0.25), (8, 0.15), (2, 0.1)):
+        noise = generator.integers(0, 256, (height // cell + 2, width // cell + 2, 3), np.uint8)
+        levels += weight * np.asarray(Image.fromarray(noise).resize((width, height), Image.Resampling.BICUBIC))
+    return Image.fromarray(levels.astype(np.uint8))
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path)
+    parser.add_argument("--count", type=int, default=256)
+    options, generator = parser.parse_args(), np.random.default_rng(0)
+    for number in range(options.count):
+        folder = options.folder / f"class{number % 4}"
+        folder.mkdir(parents=True, exist_ok=True)
+        height, width = generator.permutation([500, int(generator.integers(320, 400))]).tolist()
+        clouds(height, width, generator).save(folder / f"{number:04}.jpg", quality=90)
+
+
+if __name__ == "__main__":
+    main()
