@@ -70,8 +70,6 @@ class Loader:
             raise NotImplementedError("FFCV's custom fields and custom orders are not supported.")
         if not os_cache:
             warnings.warn("os_cache=False has no effect: the file is memory-mapped.", stacklevel=2)
-        if not isinstance(order, OrderOption):
-            raise TypeError(f"order must be OrderOption.SEQUENTIAL or OrderOption.RANDOM, not {order!r}.")
         self.fname = os.fspath(fname)
         self.batch_size = _arguments.integer("batch_size", batch_size, 1)
         self.num_workers = _arguments.worker_count(num_workers)
@@ -80,10 +78,10 @@ class Loader:
         self.batches_ahead = _arguments.integer("batches_ahead", batches_ahead, 0)
         self.next_epoch = 0
         self.reader = Reader(fname)
-        self._order = order
+        self.order = order
         self._set_indices(indices)
         self._pipelines = self._build_pipelines(pipelines or {})
-        self._plan()  # so that a mistake shows here, and not at the first batch
+        self._plan_epoch()  # so that a mistake shows here, and not at the first batch
 
     @property
     def indices(self) -> NDArray[np.int64]:
@@ -105,7 +103,7 @@ class Loader:
             advice = " Lower batch_size, or pass drop_last=False." if len(self._indices) else ""
             message = f"{self.fname}: {len(self._indices)} samples make no batch of {self.batch_size}.{advice}"
             warnings.warn(message, stacklevel=2)
-        plans, order = self._plan(), _EpochOrder(self._order, self._indices, int(self.seed), int(self.next_epoch))
+        plans, order = self._plan_epoch()
         self.next_epoch += 1
         threads = _arguments.worker_count(self.num_workers)
         return EpochIterator(plans, order.ids_at, samples, self.batch_size, threads, self.batches_ahead)
@@ -115,16 +113,18 @@ class Loader:
         self._indices = np.arange(count, dtype=np.int64) if indices is None else _arguments.sample_ids(indices, count)
 
     def _epoch_samples(self) -> int:
-        return len(self._indices) - (len(self._indices) % self.batch_size if self.drop_last else 0)
+        left_over = len(self._indices) % _arguments.integer("batch_size", self.batch_size, 1)
+        return len(self._indices) - (left_over if self.drop_last else 0)
 
-    def _plan(self) -> list[Plan]:
+    def _plan_epoch(self) -> tuple[list[Plan], _EpochOrder]:
+        seed, epoch = _arguments.integer("seed", self.seed), _arguments.integer("next_epoch", self.next_epoch, 0)
+        order = _EpochOrder(self.order, self._indices, seed, epoch)
         file, capacity = self.reader._file, min(self.batch_size, len(self._indices))
-        return [
-            pipeline.plan(
-                Source(file, file.columns[name], self._indices), capacity, int(self.seed), int(self.next_epoch)
-            )
+        plans = [
+            pipeline.plan(Source(file, file.columns[name], self._indices), capacity, seed, epoch)
             for name, pipeline in self._pipelines.items()
         ]
+        return plans, order
 
     def _build_pipelines(self, given: Mapping[str, Sequence[Any] | None]) -> dict[str, Pipeline]:
         columns = self.reader._file.columns
@@ -147,6 +147,9 @@ class Loader:
         if not isinstance(given, Sequence):
             raise TypeError(f"{where}: a pipeline must be a list of stages or None, not {given!r}.")
         stages, default = list(given) or [ToTensor()], _DEFAULT_DECODERS[field.kind]
+        for stage in stages:
+            if hasattr(stage, "generate_code") or hasattr(stage, "get_crop_generator"):
+                raise NotImplementedError(f"{where}: {type(stage).__name__}: custom FFCV operations are not supported.")
         decoder = stages.pop(0) if isinstance(stages[0], Decoder) else default()
         if field.kind not in decoder._kinds:
             raise TypeError(f"{where}: {type(decoder).__name__} cannot read this field. {default.__name__} can.")

@@ -19,6 +19,8 @@ class OrderOption(enum.Enum):
 
 class _EpochOrder:
     def __init__(self, option: OrderOption, indices: NDArray[np.int64], seed: int, epoch: int) -> None:
+        if not isinstance(option, OrderOption):
+            raise TypeError(f"order must be OrderOption.SEQUENTIAL or OrderOption.RANDOM, not {option!r}.")
         self._indices = indices
         self._key = key_of(seed, epoch, "order") if option is OrderOption.RANDOM else None
         if self._key is not None:

@@ -7,7 +7,7 @@ import json
 import multiprocessing
 import os
 import tempfile
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
 from typing import Any
 
 import numpy as np
@@ -72,9 +72,11 @@ class DatasetWriter:
                 f"start_method must be one of {multiprocessing.get_all_start_methods()}, not {start_method!r}."
             )
         names = None if class_names is None else list(class_names)
-        if isinstance(class_names, str | Mapping) or not all(isinstance(name, str) for name in names or ()):
+        if isinstance(class_names, str | Mapping | Set) or not all(isinstance(name, str) for name in names or ()):
             raise TypeError("class_names must be a sequence of str, with the name of label 0 first.")
-        self._labelling = json.loads(to_json({"class_names": names, "user_metadata": dict(user_metadata or {})}))
+        self._labelling = json.loads(
+            to_json({"class_names": names, "user_metadata": dict(user_metadata or {})}), parse_constant=_refuse_constant
+        )
 
     def from_indexed_dataset(
         self, dataset: Any, indices: Iterable[int] | None = None, chunksize: int = 100, shuffle_indices: bool = False
@@ -82,7 +84,10 @@ class DatasetWriter:
         """Write `dataset[i]` for each of `indices`, or for all. A worker takes up to `chunksize` at a time."""
         sizer = TaskSizer(_arguments.integer("chunksize", chunksize, 1))
         has_length = hasattr(dataset, "__len__")
-        if not hasattr(dataset, "__getitem__") or (indices is None and not has_length):
+        if isinstance(dataset, str | os.PathLike):
+            raise TypeError(f"dataset must hold samples, not be a path. For a folder: betonlite convert {dataset} ...")
+        is_stream = any(kind.__name__ == "IterableDataset" for kind in type(dataset).__mro__)  # has a dummy __getitem__
+        if is_stream or not hasattr(dataset, "__getitem__") or (indices is None and not has_length):
             raise TypeError(f"{type(dataset).__name__} needs __getitem__ and __len__. For a stream, use from_iterable.")
         order: Any = (
             range(len(dataset))
@@ -127,6 +132,10 @@ class DatasetWriter:
                     sizer.observe(len(parcel.ledger), len(parcel.payload))
                     bar.update(len(parcel.ledger))
             builder.finish({**self._labelling, "write_settings": json.loads(to_json(settings))})
+
+
+def _refuse_constant(name: str) -> None:
+    raise ValueError(f"user_metadata must be strict JSON, which has no {name}. Use None or text.")
 
 
 def _checked_fields(fields: Mapping[str, Field], defaults: RGBImageField) -> dict[str, Field]:

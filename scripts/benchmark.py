@@ -70,10 +70,10 @@ def race(workload: str, setting: Setting, rounds: int) -> None:
 def pixels(setting: Setting) -> None:
     print("pixels: levels from Pillow's; target mean under 0.6, 99% of images under 2.5")
     for form in FORMS:
-        errors = once(probes.pixel_errors, form, setting=setting)
-        mean, tail = statistics.mean(errors), float(np.percentile(errors, 99))
+        means, largest = zip(*once(probes.pixel_errors, form, setting=setting), strict=True)
+        mean, tail = statistics.mean(means), float(np.percentile(means, 99))
         judged = verdict(mean < 0.6 and tail < 2.5)
-        print(f"  {form:<12}mean {mean:.2f}, 99% under {tail:.2f}, worst image {max(errors):.2f}: {judged}")
+        print(f"  {form:<12}mean {mean:.2f}, 99% under {tail:.2f}, worst value {max(largest):.0f}: {judged}")
 
 
 def startup(setting: Setting) -> None:

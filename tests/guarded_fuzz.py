@@ -11,7 +11,7 @@ import sys
 from collections import Counter
 
 import numpy as np
-from helpers import decode, jpeg_of_kind
+from helpers import KINDS, decode, jpeg_of_kind
 
 from betonlite._kernels.jpeg_state import JPEG_STATE, fill_constant_tables
 from betonlite._kernels.render import DECLINED, DONE, JOB, render_jobs
@@ -65,7 +65,7 @@ def main(rounds, seed=0):
     random.seed(seed)
     seeds = [
         jpeg_of_kind(kind, *size, **options)
-        for kind in ("4:4:4", "4:2:2", "4:4:0", "4:2:0", "grey")
+        for kind in KINDS
         for size in ((9, 11), (70, 150))
         for options in ({"quality": 100}, {"optimize": True}, {"restart_marker_blocks": 3})
     ]

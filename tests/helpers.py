@@ -11,6 +11,7 @@ from betonlite import DatasetWriter
 
 ROOT = Path(__file__).resolve().parent.parent
 SHARED = ROOT.parent / "shared"
+KINDS = ["4:4:4", "4:2:2", "4:4:0", "4:2:0", "grey", "tall 4:4:4", "tall 4:2:2"]
 ImageFile.MAXBLOCK = 1 << 22  # Pillow's own guess is too small to optimise a noisy JPEG's tables
 
 
@@ -47,7 +48,36 @@ def resampled_jpeg(height, width, sampling, **options):
     return bytes(data)
 
 
+def tall_mcu_jpeg(height, width, across, **options):
+    """FFmpeg's 4:4:4 (across=1) or 4:2:2, with every component two blocks tall.
+
+    Made from a grey JPEG with as many blocks: its tables serve all three components, and only the DC terms notice.
+    """
+    blocks = 2 * across + 4
+    mcus = -(-height // 16) * -(-width // (8 * across))
+    generator = np.random.default_rng(0)
+    detail = generator.integers(-20, 21, (mcus * blocks, 4, 8))
+    means = np.zeros((mcus * blocks, 1, 1), int)  # every second block undoes the DC step before it, so none drifts
+    means[::2, 0, 0] = generator.integers(-15, 16, len(means) // 2)
+    pixels = (128 + means + np.concatenate([detail, -detail], axis=1)).astype(np.uint8)
+    options = dict(options)
+    interval = options.pop("restart_marker_blocks", 0) or options.pop("restart_marker_rows", 0) * -(
+        -width // (8 * across)
+    )
+    grid = pixels.reshape(mcus, blocks, 8, 8).transpose(0, 2, 1, 3).reshape(8 * mcus, 8 * blocks)
+    data = encode(grid, restart_marker_rows=interval, **options)
+    frame, scan = re.search(rb"\xff[\xc0\xc1]\0\x0b", data).start(), data.index(b"\xff\xda\0\x08")
+    between = re.sub(
+        rb"(?s)\xff\xdd\0\x04..\Z", lambda _: b"\xff\xdd\0\4" + interval.to_bytes(2, "big"), data[frame + 13 : scan]
+    )
+    size = height.to_bytes(2, "big") + width.to_bytes(2, "big")
+    header = b"\0\x11\x08" + size + bytes([3, 1, across << 4 | 2, 0, 2, 0x12, 0, 3, 0x12, 0])
+    return data[: frame + 2] + header + between + b"\xff\xda\0\x0c\3\1\0\2\0\3\0\0\x3f\0" + data[scan + 10 :]
+
+
 def jpeg_of_kind(kind, height, width, **options):
+    if kind.startswith("tall"):
+        return tall_mcu_jpeg(height, width, 1 if kind == "tall 4:4:4" else 2, **options)
     if kind == "4:4:0":
         return resampled_jpeg(height, width, 0x12, **options)
     if kind == "grey":

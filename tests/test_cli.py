@@ -1,4 +1,6 @@
+import os
 import re
+import signal
 import subprocess
 import sys
 
@@ -48,12 +50,27 @@ def test_a_flat_folder_has_no_labels_and_keeps_its_jpegs(tmp_path, path):
 
 
 def test_what_is_left_out_is_reported(classes, path, capsys):
-    fill(classes, ["loose.jpg"])
+    fill(classes, ["loose.jpg", ".old/1.jpg"])
     (classes / "empty").mkdir()
-    assert run("convert", classes, path, "--quiet") == 0
+    assert run("convert", classes, path, "--quiet", "--smart-threshold", 5) == 0
     printed = capsys.readouterr()
     assert printed.out == ""
-    assert re.search(r"\['empty'\]\n.*left out 1 image", printed.err)
+    assert re.search(r"no effect.*\n.*\['empty'\]\n.*\['.old'\]\n.*left out 1 image", printed.err)
+    assert run("convert", classes, path, "--no-labels") == 0
+    assert (len(Reader(path)), Reader(path).field_names) == (8, ["image"])
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs signals and a named pipe")
+@pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM])
+def test_an_interrupted_conversion_leaves_nothing(classes, path, stop):
+    os.mkfifo(classes / "dog" / "endless.jpg")
+    command = [sys.executable, "-m", "betonlite", "convert", classes, path]
+    # A background job inherits SIGINT ignored.
+    process = subprocess.Popen(command, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL))
+    with open(classes / "dog" / "endless.jpg", "wb"):  # returns once a worker is reading it
+        process.send_signal(stop)
+        assert process.wait() == 130
+    assert list(path.parent.iterdir()) == [classes]
 
 
 @pytest.mark.parametrize(

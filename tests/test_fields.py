@@ -7,7 +7,7 @@ import pytest
 import torch
 from helpers import write
 
-from betonlite import Loader, Reader, SampleError
+from betonlite import FormatError, Loader, Reader, SampleError
 from betonlite.fields import BytesField, FloatField, IntField, JSONField, NDArrayField, TorchTensorField
 
 FIELDS = {
@@ -41,6 +41,13 @@ def test_reader(file):
     assert reader[0]["array"].min() == 0
     with pytest.raises(IndexError, match="30 samples"):
         reader[30]
+
+
+def test_a_pickled_reader_refuses_a_replaced_file(path):
+    pickled = pickle.dumps(Reader(write(path, {"x": BytesField()}, [b"old"])))
+    write(path, {"x": BytesField()}, [b"new"])
+    with pytest.raises(FormatError, match="replaced"):
+        pickle.loads(pickled)
 
 
 def test_reader_is_a_torch_dataset(path):
@@ -84,6 +91,8 @@ def test_only_empty_bytes(path):
         (NDArrayField("f4", (2,)), np.array([1, -2], np.int32), [1, -2]),
         (NDArrayField("f4", (2,)), np.array([0.5, np.nan]), [0.5, np.nan]),
         (NDArrayField("<i2", (2,)), np.array([1, 256], ">i2"), [1, 256]),
+        (NDArrayField("u8", (2,)), [2**63 + 1, 1], np.array([2**63 + 1, 1], np.uint64)),
+        (NDArrayField("i8", (2,)), [2**53 + 1, 1.0], [2**53 + 1, 1]),
         (NDArrayField(bool, (2,)), [0, 1], [False, True]),
     ],
 )
@@ -100,6 +109,7 @@ def test_lossless_conversions(path, field, value, wanted):
         *((JSONField(), value) for value in ({1: "a"}, [{"a": {None: 1}}], {1, 2}, b"x")),
         (NDArrayField("f4", (1,)), np.array([0.1])),
         (NDArrayField("f4", (1,)), np.array([2**24 + 1], np.int32)),
+        (NDArrayField("f8", (2,)), [2**53 + 1, 1.0]),
         (NDArrayField("u1", (1,)), np.array([-1], np.int8)),
         (NDArrayField("f4", (2, 3)), np.zeros((3, 2), np.float32)),
         (NDArrayField("f4", (2,)), np.ma.array([1, 2], mask=[0, 1])),

@@ -51,7 +51,7 @@ def file(request, path):
 def test_the_golden_file_is_untouched():
     assert (
         hashlib.sha256(GOLDEN.read_bytes()).hexdigest()
-        == "1c3f64056dfa515978c37be97320a40ee86a9b28b6e18548ed1d130d0401254b"
+        == "b2a8891b4325c1c750bfa8170af9da1ad3a41f71db664ea3e77455d99cb948c3"
     )
 
 
@@ -80,6 +80,7 @@ def test_layout_is_as_specified(file):
 
     directory, allocations, count, front_crc, rows_crc, directory_crc, table_crc, data_end, *rest = parsed.trailer
     assert rest == [1, zlib.crc32(data[parsed.table - 64 : parsed.table - 16]), 0, b"BETONLT\x1a"]
+    assert data[1057:1065] == b"BETONLT\x1a"
     assert front_crc == zlib.crc32(data[: parsed.rows])
     assert rows_crc == zlib.crc32(data[parsed.rows :][: 3 * row_size])
     assert directory_crc == zlib.crc32(data[directory:][: 28 * count])
@@ -184,7 +185,11 @@ def test_a_damaged_sample_leaves_the_others_readable(path):
 )
 def test_rows_without_checksums_are_checked_at_open(path, offset, value):
     parsed = Parsed(GOLDEN.read_bytes())
-    parsed.data[parsed.table - 64 : parsed.table] = bytes(64)  # now a plain FFCV file
+    parsed.data[parsed.table - 64 : parsed.table] = bytes(64)
+    path.write_bytes(parsed.data)
+    with pytest.raises(FormatError, match="trailer"):
+        Reader(path)
+    parsed.data[1057:1065] = bytes(8)  # now a plain FFCV file
     path.write_bytes(parsed.data)
     assert np.array_equal(Reader(path)[1]["jpeg"], Reader(GOLDEN)[1]["jpeg"])
     overwrite(path, parsed.rows + 96 + offset, value)

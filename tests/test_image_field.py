@@ -47,6 +47,7 @@ def test_sixteen_bits_are_scaled(path):
         (np.zeros((4, 4, 4), np.uint8), "shape"),
         (np.zeros((0, 4, 3), np.uint8), "empty"),
         (np.zeros((1, 70000, 3), np.uint8), "max_resolution"),
+        (Image.new("I", (4, 4), 200), "no fixed white"),
         (b"", "not an image"),
         (encode(PIXELS)[:-200], "truncated"),
         ("missing.jpg", "'missing.jpg': No such file"),

@@ -261,6 +261,14 @@ def test_mistakes_in_pipelines(mixed_file, pipelines, message):
         Loader(mixed_file, 1, pipelines={**LABELS_ONLY, **pipelines})
 
 
+def test_an_ffcv_override_is_refused_rather_than_ignored(mixed_file):
+    class Custom(RandomResizedCropRGBImageDecoder):
+        get_crop_generator = None
+
+    with pytest.raises(NotImplementedError, match="Custom"):
+        Loader(mixed_file, 1, pipelines={"image": [Custom(8)]})
+
+
 def test_an_empty_epoch_warns(mixed_file):
     with pytest.warns(UserWarning, match="drop_last=False"):
         assert list(Loader(mixed_file, 64, pipelines=LABELS_ONLY)) == []

@@ -1,17 +1,17 @@
 """Decoded crops against Pillow's decode, crop and resize."""
 
+import io
 import itertools
 
 import numpy as np
 import pytest
-from helpers import crop_and_resize, decode, distance, encode, jpeg_of_kind, picture, resampled_jpeg, write
+from helpers import KINDS, crop_and_resize, decode, distance, encode, jpeg_of_kind, picture, resampled_jpeg, write
 from PIL import Image
 
 from betonlite import Loader, Reader
 from betonlite.decoders import CenterCropRGBImageDecoder, SimpleRGBImageDecoder
 from betonlite.fields import RGBImageField, _image
 
-KINDS = ["4:4:4", "4:2:2", "4:4:0", "4:2:0", "grey"]
 # A level from each IDCT, 1.8 times that through chroma, and Pillow's rounding between steps.
 JPEG_WORST, RAW_WORST, MEAN = 4, 1, 0.6
 
@@ -117,6 +117,19 @@ def test_chroma_edges_are_upsampled_as_libjpeg_does(path):
     write(path, {"image": RGBImageField("jpg")}, [jpeg])
     boxes = [(top, left, 12, 12) for top in (3, 4, 15, 16, 25) for left in (5, 6, 17, 18, 29)]
     assert crop_errors(path, 0, decode(jpeg), boxes, (12, 12)).max() <= JPEG_WORST
+
+
+@pytest.mark.usefixtures("kernels_only")
+def test_colours_outside_rgb_are_clamped_after_resizing(path):
+    """Pillow clamps first, so its reference here resizes Y, Cb and Cr, and converts last."""
+    stripes = np.full((64, 64, 3), 255, np.uint8)
+    stripes[::2] = 255, 0, 0
+    jpeg = encode(stripes, quality=90)
+    write(path, {"image": RGBImageField("jpg")}, [jpeg])
+    [(images,)] = Loader(path, 1, pipelines={"image": [CenterCropRGBImageDecoder(32, 1)]})
+    planes = Image.open(io.BytesIO(jpeg))
+    planes.draft("YCbCr", None)
+    assert distance(images[0], np.array(planes.resize((32, 32), Image.BILINEAR).convert("RGB"))).max() <= JPEG_WORST
 
 
 def test_what_the_kernels_decline_goes_through_pillow(path):

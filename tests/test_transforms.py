@@ -66,8 +66,7 @@ def test_every_level_rounds_as_torch_does(path, dtype, std):
 @pytest.mark.parametrize("layout", [[], [ToTensor()], [ToTensor(), ToTorchImage()]], ids=["array", "tensor", "image"])
 def test_fused_equals_unfused(mixed_file, dtype, layout):
     rest = [*layout, RandomHorizontalFlip(), NormalizeImage(MEAN, STD, dtype)]
-    # Neither first stage changes a pixel, but Squeeze ends fusion. The flip keeps its place, and so its draws.
-    fused, unfused = load(mixed_file, RandomHorizontalFlip(0), *rest), load(mixed_file, Squeeze(), *rest)
+    fused, unfused = load(mixed_file, *rest), load(mixed_file, Squeeze(), *rest)  # Squeeze only ends fusion
     assert type(fused) is type(unfused)
     assert torch.equal(torch.as_tensor(fused), torch.as_tensor(unfused))
 
@@ -86,6 +85,18 @@ def test_flip_and_normalise_fuse_into_the_decode(mixed_file, monkeypatch):
 def test_float16_is_float16_as_an_array_too(mixed_file):
     images = load(mixed_file, NormalizeImage(MEAN, STD, np.float16))
     assert (type(images), images.dtype) == (np.ndarray, np.float16)
+
+
+def test_torchvisions_scale_of_mean_and_std_gets_a_warning(mixed_file):
+    with pytest.warns(UserWarning, match="0-255 scale"):
+        load(mixed_file, NormalizeImage(MEAN / 255, STD / 255, np.float32))
+
+
+def test_flip_of_an_array_field(path):
+    values = np.arange(65000, 65024, dtype=np.uint16).reshape(2, 3, 4)
+    write(path, {"array": NDArrayField(np.uint16, values.shape)}, [values])
+    [(batch,)] = Loader(path, 1, pipelines={"array": [ToTensor(), RandomHorizontalFlip(1)]})
+    assert (batch[0].numpy() == values[:, ::-1]).all()
 
 
 def test_to_torch_image_layouts(mixed_file):

@@ -2,7 +2,9 @@ import multiprocessing
 import os
 import random
 import signal
+import sys
 import time
+from collections import namedtuple
 
 import numpy as np
 import pytest
@@ -15,6 +17,7 @@ from betonlite.fields import BytesField, FloatField, IntField, JSONField, NDArra
 
 START_METHODS = multiprocessing.get_all_start_methods()
 PAGE = 1 << 21
+Swapped = namedtuple("Swapped", "y x")
 
 
 def writer(path, fields, **options):
@@ -157,7 +160,10 @@ def test_samples_may_exceed_a_page(path, source):
         *((IntField(), sample, 5) for sample in (5, (5,), [5], {"x": 5}, {"x": 5, "unused": 6})),
         *((NDArrayField("i8", (2,)), sample, [1, 2]) for sample in (np.array([1, 2]), [1, 2], [np.array([1, 2])])),
         (NDArrayField("i8", (1, 2)), [[1, 2]], [[1, 2]]),
-        *((JSONField(), value, value) for value in ([5], {"a": 1}, {"x": 1, "y": 2}, "text", None)),
+        *((JSONField(), value, value) for value in ([5], {"a": 1}, "text", None)),
+        (JSONField(), ({"x": 1, "y": 2},), {"x": 1, "y": 2}),
+        (BytesField(), [1], b"\1"),
+        (NDArrayField("i8", (1, 2)), [np.array([1, 2])], [[1, 2]]),
         (JSONField(), {"x": [5]}, [5]),
     ],
 )
@@ -166,8 +172,51 @@ def test_forms_of_a_sample_for_one_field(path, field, sample, wanted):
 
 
 def test_forms_of_a_sample_for_several_fields(path):
-    write(path, {"x": IntField(), "y": IntField()}, [(1, 2), [1, 2], {"y": 2, "x": 1}])
-    assert list(Reader(path)) == [{"x": 1, "y": 2}] * 3
+    write(path, {"x": IntField(), "y": IntField()}, [(1, 2), [1, 2], {"y": 2, "x": 1}, Swapped(y=2, x=1)])
+    assert list(Reader(path)) == [{"x": 1, "y": 2}] * 4
+
+
+def test_an_ambiguous_dict_is_refused(path):
+    with pytest.raises(SampleError, match="could be the value, or hold it"):
+        write(path, {"x": JSONField()}, [{"x": 1, "y": 2}])
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux can reopen a descriptor")
+def test_forked_workers_do_not_share_a_files_position(path, tmp_path):
+    (tmp_path / "source").write_bytes(bytes(range(40)))
+
+    class Seeking:
+        def __getitem__(self, index):
+            source.seek(index)
+            time.sleep(0.005)  # the other worker seeks meanwhile
+            return source.read(1)[0]
+
+    with open(tmp_path / "source", "rb", buffering=0) as source:
+        writer(path, {"x": IntField()}, start_method="fork").from_indexed_dataset(Seeking(), range(40))
+        assert source.tell() == 0
+    assert values(path) == list(range(40))
+
+
+class Dice:
+    def __getitem__(self, _):
+        return np.random.randint(256), torch.randint(256, (1,))  # noqa: NPY002
+
+
+def test_the_global_generators_draw_independently(path):
+    writer(path, {"x": IntField(), "y": IntField()}).from_indexed_dataset(Dice(), range(100))
+    assert sum(sample["x"] == sample["y"] for sample in Reader(path)) < 5
+
+
+@pytest.mark.skipif(os.name != "posix", reason="needs POSIX permissions")
+def test_a_replaced_file_keeps_its_permissions(path):
+    path.touch(0o600)
+    assert write(path, {"x": IntField()}, [1]).stat().st_mode & 0o777 == 0o600
+
+
+@pytest.mark.parametrize(("dataset", "advice"), [("photos", "betonlite convert"), (iter([1]), "from_iterable")])
+def test_what_is_no_indexed_dataset(path, dataset, advice):
+    with pytest.raises(TypeError, match=advice):
+        write(path, {"x": IntField()}, dataset)
 
 
 @pytest.mark.parametrize(
@@ -243,7 +292,7 @@ def test_a_failed_early_sync_is_not_lost(path, monkeypatch):
 
 
 def test_a_bad_destination_is_refused_by_name(tmp_path):
-    for destination in (tmp_path, tmp_path / "missing" / "data.beton"):
+    for destination in (tmp_path, tmp_path / "missing" / "data.beton", f"{tmp_path}/new/"):
         with pytest.raises(OSError, match="output") as caught:
             write(destination, {"x": IntField()}, [1])
         assert caught.value.filename == str(destination)
@@ -264,7 +313,14 @@ def test_names_and_metadata(path):
 
 @pytest.mark.parametrize(
     "options",
-    [{"page_size": 1 << 20}, {"page_size": 3 << 20}, {"fields": {}}, {"jpeg_quality": 101}, {"class_names": [1]}],
+    [
+        {"page_size": 1 << 20},
+        {"page_size": 3 << 20},
+        {"fields": {}},
+        {"jpeg_quality": 101},
+        {"class_names": [1]},
+        {"user_metadata": {"x": float("nan")}},
+    ],
 )
 def test_bad_arguments_are_named(path, options):
     with pytest.raises((TypeError, ValueError), match=next(iter(options))):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import signal
 import sys
 import warnings
 from collections.abc import Sequence
@@ -22,16 +23,20 @@ def main(arguments: Sequence[str] | None = None) -> int:
         module.add_arguments(command)
         command.set_defaults(run=module.run)
     options = parser.parse_args(arguments)
+    # Schedulers stop a job with SIGTERM. Treating it as Ctrl-C removes the temporary file.
+    previous_handler = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         with warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: _report(f"warning: {message}")
             options.run(options)
-    except (BetonError, OSError, ValueError) as error:
+    except (BetonError, MemoryError, OSError, ValueError) as error:
         _report(f"error: {error}")
         return 1
     except KeyboardInterrupt:
         _report("interrupted")
         return 130
+    finally:
+        signal.signal(signal.SIGTERM, previous_handler)
     return 0
 
 

@@ -12,6 +12,11 @@ from .folders import list_folder
 from .text import byte_size, counted, printable
 
 SUMMARY = "Pack a folder of images, flat or in class folders, into a .beton file."
+_MODES_THAT_USE = {
+    "smart_threshold": {"smart"},
+    "compress_probability": {"proportion"},
+    "jpeg_quality": set(WRITE_MODES) - {"raw"},
+}
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -29,12 +34,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add(
         "--compress-probability",
         type=float,
-        default=0.5,
         metavar="0-1",
         help="share of JPEGs in proportion mode (default: 0.5)",
     )
     add("--smart-threshold", type=int, metavar="PIXELS", help="in smart mode, compress images of more pixels than this")
     add("--no-exif-orientation", action="store_true", help="do not turn images upright by their EXIF tag")
+    add("--no-labels", action="store_true", help="take every image below SOURCE, and store no labels")
     add("--shuffle", action="store_true", help="store the samples in random order")
     add("--seed", type=int, default=0, help="for --shuffle and proportion mode (default: 0)")
     add("--num-workers", type=int, default=-1, metavar="N", help="processes (default: one for each core)")
@@ -52,9 +57,13 @@ def run(options: argparse.Namespace) -> None:
         options.max_resolution,
         options.smart_threshold,
         options.jpeg_quality,
-        options.compress_probability,
+        0.5 if options.compress_probability is None else options.compress_probability,
         exif_orientation=not options.no_exif_orientation,
     )
+    for option, modes in _MODES_THAT_USE.items():
+        if getattr(options, option) is not None and options.write_mode not in modes:
+            flag = "--" + option.replace("_", "-")
+            warnings.warn(f"{flag} has no effect with --write-mode {options.write_mode}", stacklevel=1)
     if not os.path.isdir(options.source):
         raise ValueError(f"{options.source} is not a folder. SOURCE comes first, and then the file to write.")
     if os.path.isfile(options.output) and os.path.getsize(options.output) and not options.output.endswith(".beton"):
@@ -62,14 +71,18 @@ def run(options: argparse.Namespace) -> None:
             f"{options.output} exists, and by its name is not a .beton file. Remove it, or choose another."
         )
     started = time.perf_counter()
-    listing = list_folder(options.source)
+    listing = list_folder(options.source, with_labels=not options.no_labels)
     if listing.empty_classes:
         warnings.warn(
             f"these class folders hold no images, but keep their labels: {listing.empty_classes}", stacklevel=1
         )
+    if listing.hidden_classes:
+        warnings.warn(f"hidden folders get no label, unlike in ImageFolder: {listing.hidden_classes}", stacklevel=1)
     if listing.unlabelled:
         left_out = counted(listing.unlabelled, "image")
-        warnings.warn(f"left out {left_out} beside the class folders, for want of a class", stacklevel=1)
+        warnings.warn(
+            f"left out {left_out} beside the class folders, for want of a class. See --no-labels", stacklevel=1
+        )
     fields: dict[str, Field] = {"image": image, "label": IntField()} if listing.class_names else {"image": image}
     DatasetWriter(
         options.output,

@@ -58,7 +58,7 @@ class FileBuilder:
         trailer["rows_crc"] = self._write(self._rows(ledger) for ledger in self._ledgers())
 
         self._file.seek(self._end)
-        text = json.dumps({"field_names": [field.name for field in self._fields], **meta})
+        text = json.dumps({"field_names": [field.name for field in self._fields], **meta}, allow_nan=False)
         sections = [
             self._write_section(records.META, records.WHOLE_FILE, [np.frombuffer(text.encode(), np.uint8)]),
             self._write_section(records.SUMS, records.WHOLE_FILE, map(self._sums, self._ledgers())),
@@ -91,7 +91,9 @@ class FileBuilder:
 
     def _front(self, alloc_table_ptr: int) -> bytes:
         header = (records.FFCV_VERSION, len(self._fields), self._page_size, self._count, alloc_table_ptr)
-        return np.array(header, records.HEADER).tobytes() + to_descriptors(self._fields).tobytes()
+        front = bytearray(np.array(header, records.HEADER).tobytes() + to_descriptors(self._fields).tobytes())
+        front[records.FRONT_MARK] = records.MAGIC
+        return bytes(front)
 
     def _place(self, size: int) -> int:
         """Claim `size` bytes, within one page if any page could hold them."""

@@ -35,12 +35,10 @@ def read_extension(data: NDArray[np.uint8], header: Any, rows_start: int) -> Ext
     """None for a plain FFCV file. Checks every table but the rows."""
     table_start = int(header["alloc_table_ptr"])
     trailer_start = table_start - records.TRAILER.itemsize
-    if trailer_start < rows_start:
-        return None
     raw = data[trailer_start:table_start]
     trailer = raw.view(records.TRAILER)[0]
     is_intact = zlib.crc32(raw[: records.TRAILER_CRC_SPAN].data) == trailer["trailer_crc"]
-    if trailer["magic"] != records.MAGIC and not is_intact:
+    if records.MAGIC not in (trailer["magic"], data[records.FRONT_MARK].tobytes()):
         return None
     if trailer["magic"] != records.MAGIC or not is_intact:
         raise Damaged("its trailer fails its checksum")

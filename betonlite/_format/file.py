@@ -34,7 +34,11 @@ class BetonFile:
         self.address: int = self.data.ctypes.data
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return BetonFile, (self._absolute_path,)
+        return BetonFile, (self._absolute_path,), self._fingerprint
+
+    def __setstate__(self, fingerprint: tuple[int, bytes]) -> None:
+        if fingerprint != self._fingerprint:
+            raise FormatError(f"{self.path}: the file was replaced after it was opened. Open it again.")
 
     def value_bytes(self, column: Column, sample: int) -> NDArray[np.uint8]:
         """A read-only view of one stored value."""
@@ -55,6 +59,8 @@ class BetonFile:
         data, header = self.data, _read_header(self.data)
         self.num_samples, self.page_size = int(header["num_samples"]), int(header["page_size"])
         self._rows_start, table_start = rows_start(int(header["num_fields"])), int(header["alloc_table_ptr"])
+        # The trailer holds a checksum of every other checksum.
+        self._fingerprint = len(data), data[table_start - records.TRAILER.itemsize : table_start].tobytes()
         self.extension = read_extension(data, header, self._rows_start)
 
         descriptors = data[records.HEADER.itemsize : self._rows_start].view(records.DESCRIPTOR)

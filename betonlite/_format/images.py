@@ -17,7 +17,7 @@ def read_image(file: BetonFile, column: Column, sample: int) -> Image.Image:
     if not is_jpeg:
         return Image.frombytes("RGB", size, data)
     try:
-        image = open_image(data)
+        image = open_image(data, ("JPEG",))
         if image.size != size:
             raise ValueError(f"it is {image.width}x{image.height}, but its row says {width}x{height}")
         image.load()

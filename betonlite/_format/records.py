@@ -25,6 +25,8 @@ HEADER = np.dtype(
     ]
 )
 DESCRIPTOR = np.dtype([("type_id", "u1"), ("name", "S16"), ("arguments", "u1", 1024)])
+# The end of the first descriptor repeats MAGIC, so that a file that has lost its trailer cannot pass for FFCV's.
+FRONT_MARK = slice(HEADER.itemsize + DESCRIPTOR.itemsize - len(MAGIC), HEADER.itemsize + DESCRIPTOR.itemsize)
 ALLOCATION = np.dtype([("sample_id", "<u8"), ("ptr", "<u8"), ("size", "<u8")])
 
 JPEG_MODE, RAW_MODE = 0, 1

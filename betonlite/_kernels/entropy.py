@@ -93,10 +93,10 @@ def _assign_tables(state: Record) -> None:
     place = state.frame.blocks
     for block in range(SEGMENT_BLOCKS - 1, -1, -1):
         place = (place if place else state.frame.blocks) - 1
-        tables, entries = start_of(state.block_tables) + 2 * place, start_of(state.table_at) + 64 * block
+        tables, entries = state.mcu[place], start_of(state.table_at) + 64 * block
         for at in range(0, 64, 16):
-            store(entries + at, splat(np.uint16(tables[1])))
-        entries[0] = tables[0]
+            store(entries + at, splat(np.uint16(tables.ac_table)))
+        entries[0] = tables.dc_table
 
 
 @inlined
@@ -180,25 +180,27 @@ def _advance_lanes(state: Record) -> None:
 def _render_run(state: Record, number: int, region: Region) -> None:
     """Turn a lane's coefficients into pixels, and zero them. MCUs left of the region only carry the DC forward."""
     frame, lane = state.frame, state.lanes[number]
-    across, blocks, luma_blocks = frame.across, frame.blocks, frame.across * frame.down
+    across, blocks = frame.across, frame.blocks
     predictors = start_of(lane.predictors)
     block = start_of(state.coefficients) + (number * LANE_COEFFICIENTS + FINISHED - 64 * blocks * lane.run)
     luma = region.luma + (lane.row - region.top) * 8 * frame.down * region.luma_pitch
-    chroma = region.chroma + (lane.row - region.top) * 8 * region.chroma_pitch
+    chroma = region.chroma + (lane.row - region.top) * 8 * frame.chroma_down * region.chroma_pitch
     # A pass of its own: a vector load just after a narrow store to the same bytes would stall.
     for mcu in range(lane.run):
         for place in range(blocks):
-            component, dc = max(place - luma_blocks + 1, 0), block + 64 * (mcu * blocks + place)
+            component, dc = state.mcu[place].component, block + 64 * (mcu * blocks + place)
             dc[0] = predictors[component] = predictors[component] + dc[0]
     for column in range(lane.column - region.left, lane.column - region.left + lane.run):
         for place in range(blocks):
             if column >= 0:
-                if place < luma_blocks:
-                    component, pitch = 0, region.luma_pitch
-                    pixels = luma + 8 * ((place >> across - 1) * pitch + column * across + (place & across - 1))
+                part = state.mcu[place]
+                if part.component == 0:
+                    pixels, pitch = luma + (8 * column * across + part.x), region.luma_pitch
                 else:
-                    component, pitch = place - luma_blocks + 1, region.chroma_pitch
-                    pixels = chroma + ((component - 1) * region.chroma_gap + 8 * column)
-                inverse_dct(block, start_of(state.scales) + 64 * component, pixels, pitch)
+                    pixels, pitch = (
+                        chroma + ((part.component - 1) * region.chroma_gap + 8 * column),
+                        region.chroma_pitch,
+                    )
+                inverse_dct(block, start_of(state.scales) + 64 * part.component, pixels + part.y * pitch, pitch)
             clear_block(block)
             block += 64

@@ -104,15 +104,17 @@ def _set_geometry(frame: Record, components: Pointer) -> bool:
     if frame.components == 1:  # a lone component is never interleaved, so its sampling factors mean nothing
         if not (1 <= components[1] >> 4 <= 4 and 1 <= components[1] & 15 <= 4):
             return False
-        across, down, frame.segment_mcus = 1, 1, 16
-    elif frame.components == 3 and components[4] == 0x11 and components[7] == 0x11:
-        across, down = components[1] >> 4, components[1] & 15
-        if not (1 <= across <= 2 and 1 <= down <= 2):
+        across, down, chroma_down, frame.segment_mcus = 1, 1, 1, 16
+    elif frame.components == 3 and components[4] == components[7] and components[4] >> 4 == 1:
+        # FFmpeg writes 4:4:4 and 4:2:2 with every component two blocks tall.
+        across, down, chroma_down = components[1] >> 4, components[1] & 15, components[4] & 15
+        if not (1 <= across <= 2 and 1 <= chroma_down <= down <= 2):
             return False
-        frame.segment_mcus = 8 // across
+        frame.segment_mcus = 8 if across == chroma_down == 1 else 4
     else:
         return False
-    frame.across, frame.down, frame.blocks = across, down, across * down + frame.components - 1
+    frame.across, frame.down, frame.chroma_down = across, down, chroma_down
+    frame.blocks = across * down + (frame.components - 1) * chroma_down
     frame.mcu_columns, frame.mcu_rows = -(-frame.width // (8 * across)), -(-frame.height // (8 * down))
     frame.row_segments = -(-frame.mcu_columns // frame.segment_mcus)
     return True
@@ -125,21 +127,23 @@ def _prepare_scan(state: Record, jpeg: Pointer, components: Pointer, scan: Point
     spectrum = scan + (1 + 2 * frame.components)
     if scan[0] != frame.components or spectrum[0] != 0 or spectrum[1] != 63 or spectrum[2] != 0:
         return False
-    luma_blocks = frame.across * frame.down
-    for block in range(frame.blocks):
-        component = max(block - luma_blocks + 1, 0)
-        if scan[1 + 2 * component] != components[3 * component]:
-            return False
-        for is_ac in range(2):
-            number = scan[2 + 2 * component] >> (4 - 4 * is_ac) & 15
-            table = 4 * is_ac + number
-            if block == 0 or component:
-                defined_at = start_of(state.huffman_starts)[table] if number < 4 else 0
-                if defined_at == 0 or not prepare_table(state, table, jpeg + defined_at):
-                    return False
-            start_of(state.block_tables)[2 * block + is_ac] = table << FAST_BITS
-
+    place = 0
     for component in range(frame.components):
+        tables = scan[2 + 2 * component]
+        dc, ac = tables >> 4, 4 + (tables & 15)
+        if scan[1 + 2 * component] != components[3 * component] or tables & 0xCC:
+            return False
+        for table in (dc, ac):
+            defined_at = start_of(state.huffman_starts)[table]
+            if defined_at == 0 or not prepare_table(state, table, jpeg + defined_at):
+                return False
+        for y in range(frame.chroma_down if component else frame.down):
+            for x in range(1 if component else frame.across):
+                block = state.mcu[place]
+                block.component, block.x, block.y = component, 8 * x, 8 * y
+                block.dc_table, block.ac_table = dc << FAST_BITS, ac << FAST_BITS
+                place += 1
+
         number = components[3 * component + 2]
         defined_at = start_of(state.quantiser_starts)[number] if number < 4 else 0
         if defined_at == 0:

@@ -45,6 +45,7 @@ FRAME = np.dtype(
         ("components", "i8"),
         ("across", "i8"),  # luma blocks in an MCU
         ("down", "i8"),
+        ("chroma_down", "i8"),  # blocks of each chroma component in an MCU, one above the other
         ("blocks", "i8"),  # all blocks in an MCU
         ("mcu_rows", "i8"),
         ("mcu_columns", "i8"),
@@ -54,6 +55,9 @@ FRAME = np.dtype(
         ("scan_start", "i8"),
     ]
 )
+
+# One block of an MCU. Tables are offsets in `fast`, and x and y count pixels within the component's part of the MCU.
+BLOCK = np.dtype([(name, "i8") for name in ("component", "dc_table", "ac_table", "x", "y")])
 
 LANE = np.dtype(
     [
@@ -85,7 +89,7 @@ JPEG_STATE = np.dtype(
         ("definitions", "u1", HUFFMAN_TABLES * DEFINITION_BYTES),  # what each table was built from
         ("huffman_starts", "i8", HUFFMAN_TABLES),  # where this JPEG defines each table, or 0
         ("quantiser_starts", "i8", 4),
-        ("block_tables", "i8", 2 * 6),  # DC and AC offsets in `fast`, for each block of an MCU
+        ("mcu", BLOCK, 8),
         ("predictors", "i2", 4),
         ("slow_entries", "i8"),  # the OR of every entry taken from `slow`
         ("frame", FRAME),

@@ -153,12 +153,6 @@ def _store_band(output: Record, canvas: _Canvas, top: int, rows: int) -> None:
         store_row(output, canvas.first_row + top + row, canvas.rows + row * canvas.pitch, canvas.spare)
 
 
-@inlined
-def _source_rows(taps: Taps, top: int, bottom: int) -> tuple[int, int]:
-    """The source rows that output rows top:bottom read."""
-    return taps.firsts[top], taps.firsts[bottom - 1] + taps.taps
-
-
 @spliced
 def _render_raw(job: Record, output: Record, canvas: _Canvas, free: int, end: int) -> int:
     """Returns DONE, or the address up to which scratch must reach."""
@@ -185,10 +179,18 @@ def _render_raw(job: Record, output: Record, canvas: _Canvas, free: int, end: in
 
 
 @inlined
-def _mcu_span(luma: tuple[int, int], chroma: tuple[int, int], luma_blocks: int) -> tuple[int, int]:
+def _mcu_span(luma: tuple[int, int], luma_size: int, chroma: tuple[int, int], chroma_size: int) -> tuple[int, int]:
     """The MCUs, along one axis, that hold a range of luma values and a range of chroma values."""
-    size = 8 * luma_blocks
-    return min(luma[0] // size, chroma[0] // 8), max(-(-luma[1] // size), -(-chroma[1] // 8))
+    first = min(luma[0] // luma_size, chroma[0] // chroma_size)
+    return first, max(-(-luma[1] // luma_size), -(-chroma[1] // chroma_size))
+
+
+@inlined
+def _mcu_rows(frame: Record, luma: Taps, chroma: Taps, top: int, bottom: int) -> tuple[int, int]:
+    """The MCU rows that output rows top:bottom read."""
+    luma_rows = luma.firsts[top], luma.firsts[bottom - 1] + luma.taps
+    chroma_rows = chroma.firsts[top], chroma.firsts[bottom - 1] + chroma.taps
+    return _mcu_span(luma_rows, 8 * frame.down, chroma_rows, 8 * frame.chroma_down)
 
 
 @spliced
@@ -208,15 +210,14 @@ def _render_jpeg(job: Record, output: Record, canvas: _Canvas, state: Record, fr
     horizontal_memory, free = _take(free, taps_bytes(horizontal.taps, output.width))
     if free > end:
         return free
-    if frame.down == 2:
+    if frame.down > frame.chroma_down:
         chroma_vertical = chroma_taps(vertical, height, frame.height + 1 >> 1, vertical_memory)
     if frame.across == 2:
         chroma_horizontal = chroma_taps(horizontal, output.width, frame.width + 1 >> 1, horizontal_memory)
 
-    left, right = _mcu_span(
-        (horizontal.start, horizontal.stop), (chroma_horizontal.start, chroma_horizontal.stop), frame.across
-    )
-    _, last_row = _mcu_span(_source_rows(vertical, 0, height), _source_rows(chroma_vertical, 0, height), frame.down)
+    luma_span, chroma_span = (horizontal.start, horizontal.stop), (chroma_horizontal.start, chroma_horizontal.stop)
+    left, right = _mcu_span(luma_span, 8 * frame.across, chroma_span, 8)
+    _, last_row = _mcu_rows(frame, vertical, chroma_vertical, 0, height)
     luma_width, chroma_width = job.box_width, chroma_horizontal.stop - chroma_horizontal.start
     luma_memory, free = _take(free, columns_bytes(luma_width))
     chroma_memory, free = _take(free, 2 * columns_bytes(chroma_width))
@@ -239,20 +240,20 @@ def _render_jpeg(job: Record, output: Record, canvas: _Canvas, state: Record, fr
     strip_rows = BAND * -(-height // (BAND * strips))
     for strip in range(0, height, strip_rows):
         strip_end = min(strip + strip_rows, height)
-        first, last = _mcu_span(
-            _source_rows(vertical, strip, strip_end), _source_rows(chroma_vertical, strip, strip_end), frame.down
-        )
-        plane_bytes = 8 * (last - first) * chroma_pitch
-        planes, planes_end = _take(free, plane_bytes * frame.blocks + CHUNK)
+        first, last = _mcu_rows(frame, vertical, chroma_vertical, strip, strip_end)
+        mcus = (last - first) * (right - left)
+        planes, planes_end = _take(free, 64 * mcus * frame.blocks + CHUNK)
         if planes_end > end:
             return planes_end
-        chroma_planes = planes + plane_bytes * frame.across * frame.down
+        chroma_planes, plane_bytes = planes + 64 * mcus * frame.across * frame.down, 64 * mcus * frame.chroma_down
         region = Region(first, last, left, right, planes, luma_pitch, chroma_planes, chroma_pitch, plane_bytes)
         if not decode_region(state, jpeg, job.size, index, region):
             return DECLINED
 
         luma_origin = planes + (horizontal.start - 8 * frame.across * left - 8 * frame.down * first * luma_pitch)
-        chroma_origin = chroma_planes + (chroma_horizontal.start - 8 * left - 8 * first * chroma_pitch)
+        chroma_origin = chroma_planes + (
+            chroma_horizontal.start - 8 * (left + frame.chroma_down * first * chroma_pitch)
+        )
         for top in range(strip, strip_end, BAND):
             rows = min(BAND, height - top)
             resize_rows(

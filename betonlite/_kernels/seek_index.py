@@ -49,13 +49,13 @@ def predictors_at(index: Pointer, checkpoint: int) -> Pointer:
 
 
 @inlined
-def _skim_block(state: Record, position: int, tables: Pointer) -> tuple[int, int]:
+def _skim_block(state: Record, position: int, block: Record) -> tuple[int, int]:
     """Pass over one block. Returns the position after it, and its DC difference."""
     bits = peek(position)
-    entry = look_up(state, tables[0], bits)
+    entry = look_up(state, block.dc_table, bits)
     difference = value_of(entry, bits)
     bits, position = bits << (entry & 63), position + (entry & 0xFF)
-    table, filled = tables[1], 1
+    table, filled = block.ac_table, 1
     while filled < 64:
         fresh = peek(position)  # loaded one step early, off the chain of look-ups
         entry = start_of(state.skips)[table + top_bits(bits, FAST_BITS)]
@@ -76,9 +76,9 @@ def build_index(state: Record, jpeg: Pointer, size: int, rows: int, index: Point
     header[0], header[1] = _LAYOUT, frame.segment_mcus
     zero_bytes(predictors, 6)
     state.slow_entries = 0
-    for block in range(frame.blocks):
-        prepare_skips(state, start_of(state.block_tables)[2 * block + 1])
-    luma_blocks, interval = frame.across * frame.down, frame.restart_interval
+    for place in range(frame.blocks):
+        prepare_skips(state, state.mcu[place].ac_table)
+    interval = frame.restart_interval
     next_restart = interval if interval else -1
 
     # jpeg[source] is the byte that `mapped` points into. The window holds jpeg[:source_end], up to `limit`.
@@ -110,9 +110,10 @@ def build_index(state: Record, jpeg: Pointer, size: int, rows: int, index: Point
             until_checkpoint = min(frame.segment_mcus, frame.mcu_columns - column)
             checkpoint, column = checkpoint + 1, (column + until_checkpoint) % frame.mcu_columns
 
-        for block in range(frame.blocks):
-            position, difference = _skim_block(state, position, start_of(state.block_tables) + 2 * block)
-            predictors[max(block - luma_blocks + 1, 0)] += difference
+        for place in range(frame.blocks):
+            block = state.mcu[place]
+            position, difference = _skim_block(state, position, block)
+            predictors[block.component] += difference
         until_checkpoint -= 1
         if position > limit or met_bad_code(state):
             return -1

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import copy
 import functools
+from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
@@ -45,20 +46,25 @@ class Pipeline:
 
     def plan(self, source: Source, batch_size: int, seed: int, epoch: int) -> Plan:
         """Stages are copied, so that changing one takes effect at the next epoch and not before."""
-        name, steps = source.column.schema.name, []
+        name = source.column.schema.name
+        steps: list[_Step] = []
+        seen: Counter[str] = Counter()
+        render = Render()
         fill_uniform.load()
 
-        def add(run: Callable[[Any, Context], Any], spec: Spec, place: int) -> None:
-            # The key holds the stage's place in the user's list, so fusing does not change what it draws.
-            steps.append(_Step(run, spec, key_of(seed, epoch, name, place), self._pools[place]))
+        def add(stage: Decoder | Stage, run: Callable[[Any, Context], Any], spec: Spec) -> None:
+            # Keyed by class, so that adding or moving other stages does not change what this one draws.
+            kind = type(stage).__name__
+            seen[kind] += 1
+            steps.append(_Step(run, spec, key_of(seed, epoch, name, kind, seen[kind]), self._pools[len(steps)]))
 
         decoder = copy.copy(self._decoder)
         spec = decoder._plan(source)
-        add(functools.partial(_decode, decoder), spec, 0)
+        add(decoder, functools.partial(_decode, decoder), spec)
         is_recipe = source.column.schema.kind == Kind.IMAGE
-        for place, stage in enumerate(map(copy.copy, self._stages), 1):
+        for stage in map(copy.copy, self._stages):
             if is_recipe and not stage._fuses(spec):
-                add(Render()._run, Render()._plan(spec), -1)
+                add(render, render._run, render._plan(spec))
                 is_recipe = False
             try:
                 spec = stage._plan(spec)
@@ -67,9 +73,9 @@ class Pipeline:
                 raise kind(
                     f"{source.file.path}: field {name!r}, {type(stage).__name__}: {str(error).rstrip('.')}."
                 ) from None
-            add(stage._fuse if is_recipe else stage._run, spec, place)
+            add(stage, stage._fuse if is_recipe else stage._run, spec)
         if is_recipe:
-            add(Render()._run, Render()._plan(spec), -1)
+            add(render, render._run, render._plan(spec))
         return Plan(source, steps, batch_size)
 
 

@@ -6,6 +6,7 @@ import contextlib
 import errno
 import os
 import secrets
+import shutil
 import threading
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -37,8 +38,8 @@ def replacing(path: str) -> Iterator[IO[bytes]]:
     """Yield a new file beside `path`. It takes that name, synced, only if the block ends without an error."""
     target = os.path.realpath(path)  # write through a symlink, not over it
     folder, name = os.path.split(target)
-    if os.path.exists(target) and not os.path.isfile(target):
-        raise OSError(errno.EISDIR if os.path.isdir(target) else errno.EINVAL, "The output is not a regular file", path)
+    if not os.path.basename(path) or (os.path.exists(target) and not os.path.isfile(target)):
+        raise OSError(errno.EINVAL, "The output must name a regular file", path)
     temporary = os.path.join(folder, f".{name[:50]}.{secrets.token_hex(6)}.tmp")
     try:
         file = open(temporary, "x+b")  # noqa: SIM115 - closed below, before the rename that Windows would refuse
@@ -49,10 +50,14 @@ def replacing(path: str) -> Iterator[IO[bytes]]:
             yield file
             file.flush()
             os.fsync(file.fileno())
+        with contextlib.suppress(OSError):  # there may be no old file
+            shutil.copymode(target, temporary)
         os.replace(temporary, target)
-    except BaseException:
+    except BaseException as error:
         with contextlib.suppress(OSError):
             os.unlink(temporary)
+        if isinstance(error, OSError) and error.errno and error.filename is None:
+            error.filename = path
         raise
     with contextlib.suppress(OSError):  # Windows and some network filesystems cannot sync a folder
         descriptor = os.open(folder, os.O_RDONLY)

@@ -81,10 +81,11 @@ class Encoder:
 
     def _fetch(self, index: int, seed: int) -> Sequence[Any]:
         # A dataset that draws random numbers then gives the same sample in any worker.
+        # All three are Mersenne Twisters, so equal seeds would give equal draws.
         random.seed(seed)
-        np.random.seed(seed)  # noqa: NPY002
+        np.random.seed(seed ^ 1)  # noqa: NPY002
         if torch := sys.modules.get("torch"):
-            torch.default_generator.manual_seed(seed)
+            torch.default_generator.manual_seed(seed ^ 2)
         try:
             sample = self.dataset[index]
         except Exception as error:
@@ -95,7 +96,12 @@ class Encoder:
     def _split(self, sample: Any, number: int) -> Sequence[Any]:
         """A value for each field, in order."""
         names = list(self.fields)
+        if isinstance(sample, tuple) and set(names) <= set(getattr(sample, "_fields", ())):
+            return [getattr(sample, name) for name in names]
         if len(names) == 1 and _is_bare(sample, names[0], self.fields[names[0]]):
+            if isinstance(sample, Mapping) and names[0] in sample:
+                problem = "this dict could be the value, or hold it. Give the value in a tuple, as (value,)."
+                raise SampleError(self.path, number, names[0], problem)
             return [sample]
         if isinstance(sample, Mapping):
             for name in names:
@@ -119,9 +125,9 @@ def _is_bare(sample: Any, name: str, field: Field) -> bool:
     if isinstance(sample, Mapping):
         return isinstance(field, JSONField) and list(sample) != [name]
     if isinstance(sample, list):
-        if len(sample) != 1 or isinstance(field, JSONField):
+        if len(sample) != 1 or isinstance(field, JSONField) or isinstance(sample[0], int):
             return True
-        return isinstance(field, NDArrayField) and isinstance(sample[0], list) and np.shape(sample) == field.shape
+        return isinstance(field, NDArrayField) and (1, *np.shape(sample[0])) == field.shape
     return not isinstance(sample, tuple)
 
 

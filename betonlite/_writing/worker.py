@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import multiprocessing.connection
 import os
 import pickle
 import queue
 import signal
+import stat
 import sys
 import threading
 import traceback
@@ -28,6 +30,9 @@ def serve(connection: Any, encoder: Encoder | None, progress: Any) -> None:
     A process that did not inherit its encoder first receives it, pickled.
     """
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # the parent hears Ctrl-C, and ends its workers
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    if encoder is not None:
+        _unshare_files()
     replies: queue.Queue[Parcel | Failure] = queue.Queue(maxsize=1)
     sender = threading.Thread(target=_send, args=(connection, replies), daemon=True)
     sender.start()
@@ -44,6 +49,25 @@ def serve(connection: Any, encoder: Encoder | None, progress: Any) -> None:
         blamed = error if isinstance(error, SampleError) else None
         replies.put(Failure(blamed, "".join(traceback.format_exception(error.__cause__ or error))))
         sender.join()
+
+
+def _unshare_files() -> None:
+    """Give each file that was open for reading at the fork a position of this process's own.
+
+    Otherwise a dataset that seeks and reads gets another worker's bytes. Only Linux can reopen a descriptor.
+    """
+    if not os.path.isdir("/proc/self/fd"):
+        return
+    import fcntl
+
+    for descriptor in map(int, os.listdir("/proc/self/fd")):
+        with contextlib.suppress(OSError):  # such as for the listing's own descriptor
+            flags = fcntl.fcntl(descriptor, fcntl.F_GETFL)
+            if flags & os.O_ACCMODE == os.O_RDONLY and stat.S_ISREG(os.fstat(descriptor).st_mode):
+                own = os.open(f"/proc/self/fd/{descriptor}", flags & ~os.O_NOFOLLOW)
+                os.lseek(own, os.lseek(descriptor, 0, os.SEEK_CUR), os.SEEK_SET)
+                os.dup2(own, descriptor, os.get_inheritable(descriptor))
+                os.close(own)
 
 
 def _send(connection: Any, replies: queue.Queue[Parcel | Failure]) -> None:

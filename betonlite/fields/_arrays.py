@@ -22,6 +22,8 @@ class NDArrayField(Field):
 
     def __init__(self, dtype: DTypeLike, shape: Sequence[int]) -> None:
         self.dtype = np.dtype(dtype).newbyteorder("<")
+        if self.dtype.char in "gG":
+            raise TypeError("dtype must be portable, and long double differs between CPUs. Use float64.")
         if self.dtype.kind not in NUMERIC_KINDS:
             raise TypeError(
                 f"dtype must be boolean or numeric, not {self.dtype}. Use BytesField or JSONField for other data."

@@ -4,6 +4,8 @@ import os
 import warnings
 from typing import Any
 
+from PIL import Image
+
 from .. import _arguments
 from .._format.parcel import StoredImage
 from .._format.records import MAX_JPEG_SIZE, MAX_SIDE
@@ -45,7 +47,7 @@ class RGBImageField(Field):
         if write_mode not in WRITE_MODES:
             raise ValueError(f"write_mode must be one of {', '.join(WRITE_MODES)}, not {write_mode!r}.")
         if smart_threshold is not None:
-            _arguments.number("smart_threshold", smart_threshold, 0)
+            _arguments.number("smart_threshold", smart_threshold, 0, 1 << 63)
         elif write_mode == "smart":
             warnings.warn("write_mode 'smart' without a smart_threshold stores every image raw.", stacklevel=2)
         if isinstance(jpeg_quality, float) and jpeg_quality.is_integer():  # FFCV's ImageNet script passes a float
@@ -83,6 +85,8 @@ class RGBImageField(Field):
             raise ValueError(
                 f"a stored image's sides end at {MAX_SIDE:,}, and this is {width}x{height}. Set max_resolution"
             )
+        if Image.MAX_IMAGE_PIXELS and height * width > 2 * Image.MAX_IMAGE_PIXELS:
+            raise ValueError(f"Pillow would refuse to read back {width}x{height} pixels. Set max_resolution")
         if not self._compresses(height * width, chance):
             return StoredImage(to_rgb(source.pixels()).tobytes(), height, width, is_jpeg=False)
 

@@ -83,6 +83,8 @@ def _given_pixels(value: Any) -> Image.Image:
         levels = levels[..., 0]
     elif levels.ndim != 2 and levels.shape[2:] != (3,):
         is_planar = levels.ndim == 3 and levels.shape[0] in (1, 3)
-        advice = "Move the channels last, as with permute(1, 2, 0)" if is_planar else "NDArrayField stores other shapes"
+        advice = (
+            "Move the channels last, as with permute(1, 2, 0)" if is_planar else "Drop any alpha, or use NDArrayField"
+        )
         raise ValueError(f"expected pixels of shape (height, width, 3), got {levels.shape}. {advice}")
     return Image.fromarray(levels)

@@ -13,9 +13,12 @@ from .. import _arguments
 from .._pipeline.recipe import Recipe
 from .._pipeline.stage import Context, Spec, Stage
 
+# torch cannot index its wide unsigned types.
+_SIGNED = {torch.uint16: torch.int16, torch.uint32: torch.int32, torch.uint64: torch.int64}
+
 
 class RandomHorizontalFlip(Stage):
-    """Mirrors each image with probability `flip_prob`. Free when it fuses with the decoder."""
+    """Mirrors each image with probability `flip_prob`. A sample is (H, W, C) until ToTorchImage."""
 
     def __init__(self, flip_prob: float = 0.5) -> None:
         self.flip_prob = _arguments.number("flip_prob", flip_prob, 0, 1)
@@ -36,7 +39,8 @@ class RandomHorizontalFlip(Stage):
             batch[chosen] = np.flip(batch[chosen], width_axis)
         else:
             rows = torch.from_numpy(chosen).to(batch.device)
-            batch[rows] = batch[rows].flip(width_axis)
+            bits = batch.view(_SIGNED.get(batch.dtype, batch.dtype))
+            bits[rows] = bits[rows].flip(width_axis)
         return batch
 
     def _chosen(self, context: Context) -> NDArray[np.bool_]:

@@ -1,5 +1,6 @@
 from __future__ import annotations
 
+import warnings
 from dataclasses import replace
 from typing import Any
 
@@ -26,7 +27,7 @@ class NormalizeImage(Stage):
         if not self.std.all():
             raise ValueError(f"std must not be zero, and is {self.std.tolist()}.")
         self._dtype = torch.bfloat16 if str(type) == "bfloat16" else torch_dtype(type)
-        if self._dtype not in (*_NUMPY_FLOATS, torch.bfloat16):
+        if type is None or self._dtype not in (*_NUMPY_FLOATS, torch.bfloat16):
             raise TypeError(f"type must be float32, float16, bfloat16 or float64, not {type!r}.")
 
     def _plan(self, spec: Spec) -> Spec:
@@ -36,9 +37,10 @@ class NormalizeImage(Stage):
             raise ValueError(
                 f"the images have {channels} channels, but mean has {len(self.mean)} and std {len(self.std)}"
             )
+        if torch_dtype(spec.dtype) == torch.uint8 and (self.mean > 0).all() and max(*self.mean, *self.std) < 1:
+            warnings.warn("NormalizeImage takes mean and std on the 0-255 scale. Multiply yours by 255.", stacklevel=1)
         if isinstance(spec.dtype, torch.dtype) or self._dtype == torch.bfloat16:
             return replace(spec.as_tensor(), dtype=self._dtype)
-        torch_dtype(spec.dtype)  # raises for a dtype that torch cannot compute with
         return replace(spec, dtype=np.dtype(_NUMPY_FLOATS[self._dtype]))
 
     def _fuses(self, spec: Spec) -> bool:

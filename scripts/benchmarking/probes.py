@@ -41,8 +41,8 @@ def first_batch(package: str, path: str, setting: Setting) -> Iterator[float]:
     yield time.perf_counter() - started
 
 
-def pixel_errors(form: str, setting: Setting) -> Iterator[list[float]]:
-    """The mean distance in levels from Pillow's decode, crop and resize, for four random crops of each photo."""
+def pixel_errors(form: str, setting: Setting) -> Iterator[list[tuple[float, float]]]:
+    """The mean and largest distance from Pillow's decode, crop and resize, for random crops of each photo."""
     from betonlite import Loader, Reader
     from betonlite.decoders import RandomResizedCropRGBImageDecoder
 
@@ -60,7 +60,8 @@ def pixel_errors(form: str, setting: Setting) -> Iterator[list[float]]:
             top, left, height, width = boxes[sample]
             crop = Image.fromarray(reader[sample]["image"]).crop((left, top, left + width, top + height))
             wanted = np.asarray(crop.resize((SIDE, SIDE), Image.Resampling.BILINEAR), np.int16)
-            errors.append(float(np.abs(image - wanted).mean()))
+            distances = np.abs(image - wanted)
+            errors.append((float(distances.mean()), float(distances.max())))
     yield errors
 
 
