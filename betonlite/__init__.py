@@ -1,5 +1,6 @@
 """A dataset file format and a fast loader for PyTorch image training."""
 
+import importlib
 from typing import TYPE_CHECKING, Any
 
 from .errors import BetonError, FormatError, MixedSizesError, SampleError
@@ -8,27 +9,29 @@ from .reader import Reader
 from .writer import DatasetWriter
 
 if TYPE_CHECKING:
+    from .external import ExternalSource, Pipeline
     from .loader import Loader
 
 __version__ = "0.1.0"
 __all__ = [
     "BetonError",
     "DatasetWriter",
+    "ExternalSource",
     "FormatError",
     "Loader",
     "MixedSizesError",
     "OrderOption",
+    "Pipeline",
     "Reader",
     "SampleError",
 ]
+# Imported on first use, since torch would cost every spawned writer process seconds.
+_NEED_TORCH = {"ExternalSource": ".external", "Loader": ".loader", "Pipeline": ".external"}
 
 
 def __getattr__(name: str) -> Any:
-    # Only the loader needs torch, which would cost every spawned writer process seconds to import.
-    if name == "Loader":
-        from .loader import Loader
-
-        return Loader
+    if name in _NEED_TORCH:
+        return getattr(importlib.import_module(_NEED_TORCH[name], __name__), name)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 

@@ -12,10 +12,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from . import _arguments
-from ._format.schema import FieldSchema
+from ._format.schema import FieldSchema, Kind
 from ._pipeline.epoch import EpochIterator
-from ._pipeline.planner import Pipeline, Plan
-from ._pipeline.stage import Decoder, Source, Stage
+from ._pipeline.planner import Chain, Plan
+from ._pipeline.stage import Decoder, FileSource
+from ._render.images import StoredImages
 from .decoders import BytesDecoder, FloatDecoder, IntDecoder, NDArrayDecoder, SimpleRGBImageDecoder
 from .order import OrderOption, _EpochOrder
 from .reader import Reader
@@ -80,7 +81,7 @@ class Loader:
         self.reader = Reader(fname)
         self.order = order
         self._set_indices(indices)
-        self._pipelines = self._build_pipelines(pipelines or {})
+        self._chains = self._build_chains(pipelines or {})
         self._plan_epoch()  # so that a mistake shows here, and not at the first batch
 
     @property
@@ -119,14 +120,16 @@ class Loader:
     def _plan_epoch(self) -> tuple[list[Plan], _EpochOrder]:
         seed, epoch = _arguments.integer("seed", self.seed), _arguments.integer("next_epoch", self.next_epoch, 0)
         order = _EpochOrder(self.order, self._indices, seed, epoch)
-        file, capacity = self.reader._file, min(self.batch_size, len(self._indices))
-        plans = [
-            pipeline.plan(Source(file, file.columns[name], self._indices), capacity, seed, epoch)
-            for name, pipeline in self._pipelines.items()
-        ]
-        return plans, order
+        capacity = min(self.batch_size, len(self._indices))
+        return [chain.plan(self._source(name), capacity, seed, epoch) for name, chain in self._chains.items()], order
 
-    def _build_pipelines(self, given: Mapping[str, Sequence[Any] | None]) -> dict[str, Pipeline]:
+    def _source(self, name: str) -> FileSource:
+        file = self.reader._file
+        column = file.columns[name]
+        images = StoredImages(file, column) if column.schema.kind == Kind.IMAGE else None
+        return FileSource(file.path, name, self._indices, images, file, column)
+
+    def _build_chains(self, given: Mapping[str, Sequence[Any] | None]) -> dict[str, Chain]:
         columns = self.reader._file.columns
         if not isinstance(given, Mapping):
             raise TypeError(f"pipelines must be a dict by field name, such as {{{next(iter(columns))!r}: [...]}}.")
@@ -136,12 +139,12 @@ class Loader:
         # Beyond those ahead, a loop holds one batch while it takes the next.
         most_spare = self.batches_ahead + 2
         return {
-            name: Pipeline(*self._split(column.schema, stages), most_spare)
+            name: self._chain(column.schema, stages, most_spare)
             for name, column in columns.items()
             if (stages := given.get(name, ())) is not None
         }
 
-    def _split(self, field: FieldSchema, given: Sequence[Any]) -> tuple[Decoder, list[Stage]]:
+    def _chain(self, field: FieldSchema, given: Sequence[Any], most_spare: int) -> Chain:
         """A field's decoder and transforms, with defaults filled in. The caller's list is left as it is."""
         where = f"{self.fname}: field {field.name!r}"
         if not isinstance(given, Sequence):
@@ -153,9 +156,4 @@ class Loader:
         decoder = stages.pop(0) if isinstance(stages[0], Decoder) else default()
         if field.kind not in decoder._kinds:
             raise TypeError(f"{where}: {type(decoder).__name__} cannot read this field. {default.__name__} can.")
-        for stage in stages:
-            if isinstance(stage, Decoder):
-                raise TypeError(f"{where}: {type(stage).__name__} is a decoder, so it must come first.")
-            if not isinstance(stage, Stage):
-                raise TypeError(f"{where}: {stage!r} is not an instance of a class in betonlite.transforms.")
-        return decoder, stages
+        return Chain(where, decoder, stages, most_spare)

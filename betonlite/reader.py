@@ -65,7 +65,7 @@ class Reader:
         if not -len(self) <= sample < len(self):
             raise IndexError(f"{self.file_name} has {len(self):,} samples, so there is no sample {sample}.")
         sample %= len(self)
-        self._file.check_sample(sample)
+        self._file.check_samples(np.array([sample]))
         return {name: self._value(column, sample) for name, column in self._file.columns.items()}
 
     def __repr__(self) -> str:

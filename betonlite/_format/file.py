@@ -45,14 +45,15 @@ class BetonFile:
         (offset,), (size,), _ = column.extents(slice(sample, sample + 1))
         return self.data[offset : offset + size]
 
-    def check_sample(self, sample: int, field: str | None = None) -> None:
-        """Raise SampleError if the sample fails its checksum. A plain FFCV file has none to fail."""
+    def check_samples(self, ids: NDArray[np.int64], field: str | None = None) -> None:
+        """Raise SampleError for the first sample that fails its checksum. A plain FFCV file has none to fail."""
         if self.extension is None:
             return
-        start, size, expected = self.extension.sums[sample].tolist()
-        row_start = self._rows_start + sample * self._row_size
-        of_data, of_row = xxh64(self.data, np.array([start, row_start]), np.array([size, self._row_size])).tolist()
-        if of_data ^ of_row != expected:
+        sums = self.extension.sums[ids]
+        of_rows = xxh64(self.data, self._rows_start + ids * self._row_size, np.full(len(ids), self._row_size))
+        fails = xxh64(self.data, sums["ptr"], sums["size"]) ^ of_rows != sums["checksum"]
+        if fails.any():
+            sample = int(ids[fails.argmax()])
             raise SampleError(self.path, sample, field, f"the stored bytes fail their checksum. {RESTORE_ADVICE}")
 
     def _read_tables(self) -> None:

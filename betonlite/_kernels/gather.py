@@ -1,9 +1,10 @@
-"""Copy stored values into a batch."""
+"""Copy stored values into a batch, or into staging memory."""
 
 from __future__ import annotations
 
 from typing import Any
 
+import numba
 import numpy as np
 from numba import types
 
@@ -20,4 +21,19 @@ def gather_padded(addresses: Any, sizes: Any, counter: Any, rows: Any) -> None:
         row = start_of(rows) + number * width
         copy_bytes(row, pointer(addresses[number], np.uint8), sizes[number])
         zero_bytes(row + sizes[number], width - sizes[number])
+        number = claim_next(start_of(counter))
+
+
+RECTANGLE = np.dtype([(name, "i8") for name in ("source", "pitch", "rows", "row_bytes", "destination")])
+
+
+@kernel(numba.from_dtype(RECTANGLE)[::1], types.int64[::1])
+def pack_rectangles(rectangles: Any, counter: Any) -> None:
+    """Copy the rows of each rectangle claimed from `counter`, end to end, to its destination address."""
+    number = claim_next(start_of(counter))
+    while number < len(rectangles):
+        part = rectangles[number]
+        source, destination = pointer(part.source, np.uint8), pointer(part.destination, np.uint8)
+        for row in range(part.rows):
+            copy_bytes(destination + row * part.row_bytes, source + row * part.pitch, part.row_bytes)
         number = claim_next(start_of(counter))

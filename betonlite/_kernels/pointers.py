@@ -11,6 +11,7 @@ from typing import Any, TypeAlias
 
 from llvmlite import ir
 from numba import types
+from numba.core import cgutils
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
 Pointer: TypeAlias = Any
@@ -144,6 +145,18 @@ def claim_next(_: Any, counter: Any) -> Any:
         return builder.atomic_rmw("add", args[0], I64(1), "monotonic")
 
     return types.int64(PointerType(types.int64)), emit
+
+
+@intrinsic
+def call_c(_: Any, address: Any, arguments: Any) -> Any:
+    """Call the C function at `address`, which returns an int. Each argument is passed as the type that it has."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        values = cgutils.unpack_tuple(builder, args[1])
+        kind = ir.FunctionType(I32, [value.type for value in values])
+        return builder.sext(builder.call(builder.inttoptr(args[0], kind.as_pointer()), values), I64)
+
+    return types.int64(types.int64, arguments), emit
 
 
 @intrinsic

@@ -54,7 +54,7 @@ def write(builder: Any, value: Any, destination: Any) -> None:
     builder.store(value, builder.bitcast(destination, value.type.as_pointer()), align=1)
 
 
-def _read(builder: Any, source: Any, lanes: int) -> Any:
+def read(builder: Any, source: Any, lanes: int) -> Any:
     return builder.load(builder.bitcast(source, ir.VectorType(source.type.pointee, lanes).as_pointer()), align=1)
 
 
@@ -118,7 +118,7 @@ def as_words(_: Any, vector: Any) -> Any:
 def load(_: Any, source: Any) -> Any:
     """The 32 bytes at a pointer, aligned or not."""
     result = VectorType(source.dtype)
-    return result(source), lambda context, builder, signature, args: _read(builder, args[0], result.lanes)
+    return result(source), lambda context, builder, signature, args: read(builder, args[0], result.lanes)
 
 
 @intrinsic
@@ -132,7 +132,7 @@ def load_floats(_: Any, source: Any) -> Any:
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         widen = builder.sext if source.dtype.signed else builder.zext
-        integers = widen(_read(builder, args[0], 8), ir.VectorType(I32, 8))
+        integers = widen(read(builder, args[0], 8), ir.VectorType(I32, 8))
         return builder.sitofp(integers, context.get_value_type(FLOATS))
 
     return FLOATS(source), emit
@@ -145,7 +145,7 @@ def load_halves(_: Any, source: Any, gap: Any) -> Any:
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         starts = (args[0], builder.gep(args[0], [args[1]]))
-        return _join(builder, *(_read(builder, start, result.lanes // 2) for start in starts))
+        return _join(builder, *(read(builder, start, result.lanes // 2) for start in starts))
 
     return result(source, types.int64), emit
 

@@ -15,12 +15,13 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-# Work claims items by adding one to the int64 in this array, atomically, until it runs past the last.
-Work = Callable[[NDArray[np.int64]], None]
+from .._render.recipe import Work
+
+_BYTES_PER_THREAD = 1 << 18  # less work than this does not repay waking a thread
 _PAST_THE_END = 1 << 62
 
 
-class _Closed(Exception):
+class Closed(Exception):
     """Unwinds a batch that nobody will take."""
 
 
@@ -69,20 +70,24 @@ class Executor:
             raise error
         return batch
 
-    def share(self, work: Work, threads: int) -> None:
-        """Run `work` here, and on idle threads up to `threads` in all. Returns when all of them have finished."""
-        shared = _Shared(work, threads - 1)
+    def share(self, work: Work, size: int, items: int) -> None:
+        """Run `work` here, and on as many idle threads as its `size` in bytes and its `items` can keep busy."""
+        shared = _Shared(work, min(size // _BYTES_PER_THREAD, items - 1))
         with self._work_arrived:
             if self._is_closed:
-                raise _Closed
+                raise Closed
             self._shared.append(shared)
             self._work_arrived.notify(shared.wanted)
         self._take_part(shared)
         with self._work_done:
-            self._work_done.wait_for(lambda: shared.active == 0)
+            while shared.active:
+                try:
+                    self._work_done.wait()
+                except KeyboardInterrupt as interrupt:  # the helpers are still writing to the caller's memory
+                    shared.error = interrupt
             self._shared.remove(shared)
             if self._is_closed:
-                raise _Closed
+                raise Closed
         if shared.error is not None:
             raise shared.error
 

@@ -11,11 +11,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
-from .._format.schema import Kind
 from .._kernels.keyed import fill_uniform, key_of
+from ..cuda._renderer import GpuRenderer, Workbench
+from ..cuda._transfer import InFlight
 from .buffers import BufferPool
 from .executor import Executor
-from .render import Render
+from .render import Render, can_lift, lift
 from .stage import Context, Decoder, Source, Spec, Stage
 
 
@@ -34,68 +35,93 @@ class _Step(NamedTuple):
     pool: BufferPool
 
 
-class Pipeline:
-    """One field's stages, and the buffers that they reuse from epoch to epoch."""
+class Chain:
+    """One field's stages, and the memory that they reuse from epoch to epoch."""
 
-    def __init__(self, decoder: Decoder, stages: Sequence[Stage], most_spare: int) -> None:
-        self._decoder, self._stages, self._most_spare = decoder, stages, most_spare
-        self._pools = [BufferPool(most_spare) for _ in range(len(stages) + 2)]
+    def __init__(self, where: str, decoder: Decoder, stages: Sequence[Any], most_spare: int) -> None:
+        for stage in stages:
+            if isinstance(stage, Decoder):
+                raise TypeError(f"{where}: {type(stage).__name__} is a decoder, so it must come first.")
+            if not isinstance(stage, Stage):
+                raise TypeError(f"{where}: {stage!r} is not an instance of a class in betonlite.transforms.")
+        self._where, self._decoder, self._stages, self._most_spare = where, decoder, stages, most_spare
+        self._pools = [BufferPool(most_spare) for _ in range(3 * len(stages) + 2)]
+        self._workbench = Workbench()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Pipeline, (self._decoder, self._stages, self._most_spare)
+        return Chain, (self._where, self._decoder, self._stages, self._most_spare)
 
     def plan(self, source: Source, batch_size: int, seed: int, epoch: int) -> Plan:
         """Stages are copied, so that changing one takes effect at the next epoch and not before."""
-        name = source.column.schema.name
-        steps: list[_Step] = []
+        ahead: list[_Step] = []
+        on_delivery: list[_Step] = []
         seen: Counter[str] = Counter()
-        render = Render()
+        pools = iter(self._pools)
         fill_uniform.load()
 
-        def add(stage: Decoder | Stage, run: Callable[[Any, Context], Any], spec: Spec) -> None:
+        def add(stage: Decoder | Stage, run: Callable[[Any, Context], Any], spec: Spec, is_late: bool = False) -> None:
             # Keyed by class, so that adding or moving other stages does not change what this one draws.
             kind = type(stage).__name__
             seen[kind] += 1
-            steps.append(_Step(run, spec, key_of(seed, epoch, name, kind, seen[kind]), self._pools[len(steps)]))
+            step = _Step(run, spec, key_of(seed, epoch, source.name, kind, seen[kind]), next(pools))
+            (on_delivery if is_late or on_delivery else ahead).append(step)
 
         decoder = copy.copy(self._decoder)
         spec = decoder._plan(source)
         add(decoder, functools.partial(_decode, decoder), spec)
-        is_recipe = source.column.schema.kind == Kind.IMAGE
+        is_recipe, is_lent, renderer = source.images is not None, decoder._lends, None
+        if source.images is not None and decoder._gpu is not None:
+            renderer = GpuRenderer(decoder._gpu, source.images.locate(source.indices), batch_size, self._workbench)
+        render = Render(renderer)
         for stage in map(copy.copy, self._stages):
             if is_recipe and not stage._fuses(spec):
                 add(render, render._run, render._plan(spec))
                 is_recipe = False
-            try:
-                spec = stage._plan(spec)
-            except (ValueError, TypeError) as error:
-                kind = TypeError if isinstance(error, TypeError) else ValueError
-                raise kind(
-                    f"{source.file.path}: field {name!r}, {type(stage).__name__}: {str(error).rstrip('.')}."
-                ) from None
-            add(stage, stage._fuse if is_recipe else stage._run, spec)
+            elif not is_recipe and stage._prefers_fusing and can_lift(spec) and stage._fuses(spec):
+                render, is_recipe = Render(None), True
+                add(render, lift, spec)
+            given, spec = spec, _planned(stage, spec, source)
+            if is_recipe:
+                add(stage, stage._fuse, spec)
+                continue
+            stage._load(given)
+            run = stage._run
+            if is_lent and stage._works_in_place:
+                run, is_lent = functools.partial(_run_on_a_copy, stage), False
+            # Only an upload to a GPU can be ordered by events. Other work on a device joins the caller's stream.
+            add(stage, run, spec, given.device is not None or (spec.device is not None and spec.device.type != "cuda"))
         if is_recipe:
             add(render, render._run, render._plan(spec))
-        return Plan(source, steps, batch_size)
+        return Plan(source, ahead, on_delivery, batch_size)
+
+
+def _planned(stage: Stage, spec: Spec, source: Source) -> Spec:
+    try:
+        return stage._plan(spec)
+    except (ValueError, TypeError) as error:
+        kind = TypeError if isinstance(error, TypeError) else ValueError
+        raise kind(f"{source.where}, {type(stage).__name__}: {str(error).rstrip('.')}.") from None
 
 
 def _decode(decoder: Decoder, _: None, context: Context) -> Any:
     return decoder._run(context)
 
 
+def _run_on_a_copy(stage: Stage, batch: Any, context: Context) -> Any:
+    return stage._run(batch.copy("K") if isinstance(batch, np.ndarray) else batch.clone(), context)
+
+
 class Plan:
-    def __init__(self, source: Source, steps: list[_Step], batch_size: int) -> None:
-        self._source, self._batch_size = source, batch_size
-        on_host = next((at for at, step in enumerate(steps) if step.spec.device is not None), len(steps))
-        self._host_steps, self._device_steps = steps[:on_host], steps[on_host:]
+    def __init__(self, source: Source, ahead: list[_Step], on_delivery: list[_Step], batch_size: int) -> None:
+        self._source, self._ahead, self._on_delivery, self._batch_size = source, ahead, on_delivery, batch_size
 
     def prepare(self, batch: Batch) -> Any:
-        """Run the steps on the host. A loader thread calls this."""
-        return self._run(self._host_steps, None, batch)
+        """Run the steps up to the batch's arrival on a GPU. A loader thread calls this."""
+        return self._run(self._ahead, None, batch)
 
     def deliver(self, value: Any, batch: Batch) -> Any:
-        """Run the steps from ToDevice on. The training loop's thread calls this, so they join its stream."""
-        return self._run(self._device_steps, value, batch)
+        """Run the rest. The training loop's thread calls this, so they join its stream."""
+        return self._run(self._on_delivery, value.land() if isinstance(value, InFlight) else value, batch)
 
     def _run(self, steps: list[_Step], value: Any, batch: Batch) -> Any:
         for run, spec, key, pool in steps:

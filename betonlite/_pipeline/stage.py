@@ -14,11 +14,11 @@ from .._format.column import Column
 from .._format.file import BetonFile
 from .._format.schema import Kind
 from .._kernels.keyed import fill_uniform
+from .._render.images import Images
+from .._render.recipe import Recipe, Work
+from ..cuda._options import GpuOptions
 from .buffers import BufferPool
-from .executor import Executor, Work
-from .recipe import Recipe
-
-_BYTES_PER_THREAD = 1 << 18  # less work than this does not repay waking a thread
+from .executor import Executor
 
 
 @dataclass(frozen=True)
@@ -40,18 +40,29 @@ class Spec:
 
 @dataclass(frozen=True)
 class Source:
-    """The field that a pipeline reads, and the samples that this epoch may ask for."""
+    """What a pipeline reads, and the samples that it may ask for while one plan lasts."""
 
+    origin: str  # for errors: a file's path
+    name: str
+    indices: NDArray[np.int64]
+    images: Images | None
+
+    @property
+    def where(self) -> str:
+        return f"{self.origin}: field {self.name!r}"
+
+
+@dataclass(frozen=True)
+class FileSource(Source):
     file: BetonFile
     column: Column
-    indices: NDArray[np.int64]
 
 
 @dataclass(frozen=True)
 class Context:
     """What one stage knows of one batch."""
 
-    source: Source
+    source: Any  # the kind of Source that the pipeline's decoder reads
     spec: Spec  # of this stage's output
     ids: NDArray[np.int64]
     positions: NDArray[np.int64]  # in the epoch's order
@@ -72,25 +83,30 @@ class Context:
 
     def share(self, work: Work, size: int) -> None:
         """Run `work` on as many threads as its `size` in bytes is worth."""
-        self.executor.share(work, min(size // _BYTES_PER_THREAD + 1, len(self.ids)))
+        self.executor.share(work, size, len(self.ids))
 
 
 class Decoder(abc.ABC):
     """The first stage of a pipeline. Like any stage it keeps no state: each epoch runs a copy, on many threads."""
 
     _kinds: ClassVar[tuple[Kind, ...]]
+    _gpu: GpuOptions | None = None  # set by `_plan`, if a GPU is to render the recipe
+    _lends = False  # whether its batches are memory that must not be written
 
     @abc.abstractmethod
-    def _plan(self, source: Source) -> Spec:
+    def _plan(self, source: Any) -> Spec:
         """Validate, and describe the output. Called at every iter()."""
 
     @abc.abstractmethod
-    def _run(self, context: Context) -> NDArray[Any] | Recipe:
+    def _run(self, context: Context) -> Any:
         """A batch, or for images the recipe for one."""
 
 
 class Stage(abc.ABC):
-    """A transform of whole batches. It owns the batch that it is given, and may change it in place."""
+    """A transform of whole batches."""
+
+    _works_in_place = False  # whether `_run` may write to the batch that it is given
+    _prefers_fusing = False  # whether fusing is so much faster that it pays to make a recipe of finished pixels
 
     @abc.abstractmethod
     def _plan(self, spec: Spec) -> Spec:
@@ -98,6 +114,9 @@ class Stage(abc.ABC):
 
     @abc.abstractmethod
     def _run(self, batch: Any, context: Context) -> Any: ...
+
+    def _load(self, spec: Spec) -> None:  # noqa: B027
+        """Compile what `_run` needs for this input. Called after `_plan`, unless the stage fuses."""
 
     def _fuses(self, spec: Spec) -> bool:
         """Whether `_fuse` can stand in for `_run`, for images not yet rendered."""

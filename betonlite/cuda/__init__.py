@@ -1,1 +1,1 @@
-"""What betonlite knows of CUDA devices. Nothing here is public."""
+"""The GPU path. Nothing here is public, and CuPy and nvJPEG are loaded only when a GPU is asked for."""

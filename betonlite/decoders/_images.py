@@ -4,18 +4,21 @@ from __future__ import annotations
 
 import abc
 import math
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 
 from .. import _arguments
 from .._format.records import MAX_SIDE
 from .._format.schema import Kind
 from .._kernels.crops import random_resized_boxes
-from .._pipeline.recipe import Recipe
-from .._pipeline.render import INTERPOLATIONS
 from .._pipeline.stage import Context, Decoder, Source, Spec
+from .._render.images import Images
+from .._render.recipe import INTERPOLATIONS, Recipe
+from ..cuda._devices import check_device, cpu_or_cuda
+from ..cuda._options import BACKENDS, GpuOptions
 from ..errors import MixedSizesError
 
 
@@ -23,45 +26,89 @@ class _ImageDecoder(Decoder):
     _kinds = (Kind.IMAGE,)
     _interpolation = "bilinear"
 
+    def __init__(
+        self,
+        *,
+        device: torch.device | str | int | None = "cpu",
+        backend: str = "nvjpeg",
+        roi: bool = True,
+        preallocate_width_hint: int = 0,
+        preallocate_height_hint: int = 0,
+    ) -> None:
+        self.device, self.backend, self.roi = device, backend, roi
+        self.preallocate_width_hint, self.preallocate_height_hint = preallocate_width_hint, preallocate_height_hint
+        self._check()
+
+    def _check(self) -> None:
+        if self.backend not in BACKENDS:
+            raise ValueError(f"backend must be one of {', '.join(BACKENDS)}, not {self.backend!r}.")
+        if cpu_or_cuda(self.device) is None and self.backend != "nvjpeg":
+            raise ValueError(f"backend={self.backend!r} decodes on a GPU, so it needs device='cuda'.")
+        height = _arguments.integer("preallocate_height_hint", self.preallocate_height_hint, 0, MAX_SIDE)
+        width = _arguments.integer("preallocate_width_hint", self.preallocate_width_hint, 0, MAX_SIDE)
+        self._size_hint = (height or width, width or height) if height or width else None
+
+    def _plan(self, source: Source) -> Spec:
+        self._check()  # again, as the attributes may have been assigned since
+        device, held_on = cpu_or_cuda(self.device), cast(Images, source.images).device
+        if held_on is not None:
+            if device is not None and device.index not in (None, held_on.index):
+                raise ValueError(f"{source.where}: the images are on {held_on}, but their decoder is for {device}.")
+            self._gpu = GpuOptions(held_on, backend=None)
+        elif device is not None:
+            self._gpu = GpuOptions(check_device(device), self.backend, bool(self.roi), self._size_hint)
+        shape = (*self._plan_size(source), 3)
+        return Spec(shape, torch.uint8, device=self._gpu.device) if self._gpu else Spec(shape, np.dtype(np.uint8))
+
+    @abc.abstractmethod
+    def _plan_size(self, source: Source) -> tuple[int, int]: ...
+
     def _run(self, context: Context) -> Recipe:
-        boxes = np.zeros((len(context.ids), 4), np.int64)
-        boxes[:, 2], boxes[:, 3], _ = context.source.column.image_shapes(context.ids)
+        images, boxes = context.source.images, np.zeros((len(context.ids), 4), np.int64)
+        boxes[:, 2], boxes[:, 3], _ = images.shapes(context.ids)
         self._crop(boxes, context)
-        return Recipe(boxes, self._interpolation, np.zeros(len(boxes), bool))
+        return Recipe(images, context.ids, boxes, self._interpolation, np.zeros(len(boxes), bool))
 
     def _crop(self, boxes: NDArray[np.int64], context: Context) -> None:
         """Shrink whole-image (top, left, height, width) boxes, in place."""
 
 
 class SimpleRGBImageDecoder(_ImageDecoder):
-    """Yields whole images as (B, H, W, 3) uint8. All that the loader visits must be of one size."""
+    """Yields whole images as (B, H, W, 3) uint8. All that the loader visits must be of one size.
 
-    def _plan(self, source: Source) -> Spec:
-        heights, widths, _ = source.column.image_shapes(source.indices)
+    Args:
+        device: "cpu", or the GPU that is to decode: "cuda", "cuda:1", a torch.device, or DALI's "mixed". A GPU yields
+            a CUDA tensor. The other arguments matter only there.
+        backend: "nvjpeg", NVIDIA's batched decoder; or "pynvjpeg", which takes each image through the host.
+        roi: Whether to decode only the region around a crop, where nvJPEG can.
+        preallocate_width_hint, preallocate_height_hint: The image size to keep room for on the GPU, for each sample
+            of a batch. By default the data's own sizes decide.
+    """
+
+    def _plan_size(self, source: Source) -> tuple[int, int]:
+        heights, widths, _ = cast(Images, source.images).shapes(source.indices)
         if not len(heights):
-            return Spec((1, 1, 3), np.dtype(np.uint8))
+            return 1, 1
         differs = (heights != heights[0]) | (widths != widths[0])
         if differs.any():
             sizes = (f"sample {source.indices[at]} is {widths[at]}x{heights[at]}" for at in (0, differs.argmax()))
             raise MixedSizesError(
-                f"{source.file.path}: field {source.column.schema.name!r}: SimpleRGBImageDecoder needs images of one "
+                f"{source.where}: SimpleRGBImageDecoder needs images of one "
                 f"size, but {' and '.join(sizes)}. Start its pipeline with RandomResizedCropRGBImageDecoder or "
                 "CenterCropRGBImageDecoder."
             )
-        return Spec((int(heights[0]), int(widths[0]), 3), np.dtype(np.uint8))
+        return int(heights[0]), int(widths[0])
 
 
 class _CropDecoder(_ImageDecoder):
-    def __init__(self, output_size: int | tuple[int, int], interpolation: Any) -> None:
-        self.output_size, self.interpolation = output_size, interpolation
-        self._check()
+    output_size: int | tuple[int, int]
+    interpolation: Any
 
-    def _plan(self, source: Source) -> Spec:
-        self._check()  # again, as the attributes may have been assigned since
-        return Spec((*self._size, 3), np.dtype(np.uint8))
+    def _plan_size(self, source: Source) -> tuple[int, int]:
+        return self._size
 
-    @abc.abstractmethod
     def _check(self) -> None:
+        super()._check()
         self._size = _arguments.height_and_width("output_size", self.output_size, MAX_SIDE)
         # torchvision's and Pillow's enums are taken by name.
         self._interpolation = (
@@ -80,6 +127,7 @@ class RandomResizedCropRGBImageDecoder(_CropDecoder):
         ratio: The range of its width over its height.
         num_attempts: Boxes to try before taking the largest centred one within `ratio`.
         interpolation: "bilinear" or "bicubic", both antialiased, or "nearest".
+        gpu_options: `device` and the other arguments of SimpleRGBImageDecoder.
     """
 
     def __init__(
@@ -90,9 +138,11 @@ class RandomResizedCropRGBImageDecoder(_CropDecoder):
         *,
         num_attempts: int = 10,
         interpolation: Any = "bilinear",
+        **gpu_options: Any,
     ) -> None:
+        self.output_size, self.interpolation = output_size, interpolation
         self.scale, self.ratio, self.num_attempts = scale, ratio, num_attempts
-        super().__init__(output_size, interpolation)
+        super().__init__(**gpu_options)
 
     def _check(self) -> None:
         super()._check()
@@ -116,9 +166,11 @@ class CenterCropRGBImageDecoder(_CropDecoder):
     RandomResizedCropRGBImageDecoder.
     """
 
-    def __init__(self, output_size: int | tuple[int, int], ratio: float, *, interpolation: Any = "bilinear") -> None:
-        self.ratio = ratio
-        super().__init__(output_size, interpolation)
+    def __init__(
+        self, output_size: int | tuple[int, int], ratio: float, *, interpolation: Any = "bilinear", **gpu_options: Any
+    ) -> None:
+        self.output_size, self.ratio, self.interpolation = output_size, ratio, interpolation
+        super().__init__(**gpu_options)
 
     def _check(self) -> None:
         super()._check()

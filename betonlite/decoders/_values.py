@@ -7,17 +7,18 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .._format.schema import ARRAY_KINDS, BYTES_KINDS, Kind
+from .._format.schema import ARRAY_KINDS, BYTES_KINDS, FieldSchema, Kind
 from .._kernels.gather import gather_padded
-from .._pipeline.stage import Context, Decoder, Source, Spec
+from .._pipeline.stage import Context, Decoder, FileSource, Spec
 
 
 class _ScalarDecoder(Decoder):
-    def _plan(self, source: Source) -> Spec:
+    def _plan(self, source: FileSource) -> Spec:
         return Spec((1,), source.column.cells.dtype)
 
     def _run(self, context: Context) -> NDArray[Any]:
-        return context.source.column.cells[context.ids].reshape(-1, 1)
+        values: NDArray[Any] = context.source.column.cells[context.ids]
+        return values.reshape(-1, 1)
 
 
 class IntDecoder(_ScalarDecoder):
@@ -37,7 +38,7 @@ class BytesDecoder(Decoder):
 
     _kinds = BYTES_KINDS
 
-    def _plan(self, source: Source) -> Spec:
+    def _plan(self, source: FileSource) -> Spec:
         gather_padded.load()
         return Spec((source.column.longest,), np.dtype(np.uint8))
 
@@ -50,12 +51,12 @@ class NDArrayDecoder(Decoder):
 
     _kinds = ARRAY_KINDS
 
-    def _plan(self, source: Source) -> Spec:
+    def _plan(self, source: FileSource) -> Spec:
         gather_padded.load()
         return Spec(source.column.schema.shape, source.column.schema.dtype.newbyteorder("="))
 
     def _run(self, context: Context) -> NDArray[Any]:
-        schema = context.source.column.schema
+        schema: FieldSchema = context.source.column.schema
         return (
             _gather(context)
             .view(schema.dtype)

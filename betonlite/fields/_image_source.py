@@ -28,7 +28,7 @@ class ImageSource:
     """`height` and `width` are those after rotating and shrinking. `encoded` is the file's bytes, if given one."""
 
     def __init__(self, value: Any, max_size: tuple[int, int] | None, exif_orientation: bool) -> None:
-        self.encoded = _encoded_bytes(value)
+        self.encoded = encoded_bytes(value)
         self.image = _given_pixels(value) if self.encoded is None else open_image(self.encoded)
         self._orientation = 1
         if self.encoded is not None and exif_orientation:
@@ -59,7 +59,7 @@ class ImageSource:
         return (size[1], size[0]) if self._orientation >= 5 else size
 
 
-def _encoded_bytes(value: Any) -> bytes | None:
+def encoded_bytes(value: Any) -> bytes | None:
     if isinstance(value, str | os.PathLike):
         return Path(value).read_bytes()
     if isinstance(value, bytes | bytearray | memoryview):

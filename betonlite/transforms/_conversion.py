@@ -12,6 +12,7 @@ from numpy.typing import DTypeLike
 from .. import _arguments
 from .._pipeline.stage import Context, Spec, Stage, as_planned, to_tensor, torch_dtype
 from ..cuda._devices import check_device
+from ..cuda._transfer import upload
 
 
 class ToTensor(Stage):
@@ -53,7 +54,11 @@ class ToTorchImage(Stage):
 
 
 class ToDevice(Stage):
-    """Copies the batch to `device`. This stage and those after it run in next(), on the caller's stream."""
+    """Moves the batch to `device`.
+
+    A copy to a GPU is made ahead of time, from pinned memory on a side stream, and the caller's current stream waits
+    for it. With `non_blocking=False` it has finished when the batch arrives.
+    """
 
     def __init__(self, device: torch.device | str | int, non_blocking: bool = True) -> None:
         self.device, self.non_blocking = device, non_blocking
@@ -63,12 +68,18 @@ class ToDevice(Stage):
         return replace(spec.as_tensor(), device=None if device.type == "cpu" else device)
 
     def _fuses(self, spec: Spec) -> bool:
-        return check_device(self.device).type == "cpu"
+        target = self._plan(spec).device
+        is_upload = spec.device is None and target is not None and target.type == "cuda"
+        return target == spec.device or (is_upload and self.non_blocking)
 
-    def _run(self, batch: Any, context: Context) -> torch.Tensor:
-        # Only CUDA promises to have read pageable memory when it returns, and the buffer is then reused.
-        device = context.spec.device or torch.device("cpu")
-        return to_tensor(batch).to(device, non_blocking=self.non_blocking and device.type == "cuda")
+    def _run(self, batch: Any, context: Context) -> Any:
+        values, device = to_tensor(batch), context.spec.device or torch.device("cpu")
+        if values.device.type != "cpu" or device.type != "cuda":
+            return values.to(device)
+        sent = upload(values, device)
+        if not self.non_blocking:
+            sent.ready.synchronize()
+        return sent
 
 
 class Convert(Stage):

@@ -10,8 +10,9 @@ import torch
 from numpy.typing import NDArray
 
 from .. import _arguments
-from .._pipeline.recipe import Recipe
 from .._pipeline.stage import Context, Spec, Stage
+from .._render.recipe import Recipe
+from ..cuda._transfer import send
 
 # torch cannot index its wide unsigned types.
 _SIGNED = {torch.uint16: torch.int16, torch.uint32: torch.int32, torch.uint64: torch.int64}
@@ -19,6 +20,8 @@ _SIGNED = {torch.uint16: torch.int16, torch.uint32: torch.int32, torch.uint64: t
 
 class RandomHorizontalFlip(Stage):
     """Mirrors each image with probability `flip_prob`. A sample is (H, W, C) until ToTorchImage."""
+
+    _works_in_place = True
 
     def __init__(self, flip_prob: float = 0.5) -> None:
         self.flip_prob = _arguments.number("flip_prob", flip_prob, 0, 1)
@@ -38,7 +41,7 @@ class RandomHorizontalFlip(Stage):
         if isinstance(batch, np.ndarray):
             batch[chosen] = np.flip(batch[chosen], width_axis)
         else:
-            rows = torch.from_numpy(chosen).to(batch.device)
+            rows = send(chosen, batch.device)
             bits = batch.view(_SIGNED.get(batch.dtype, batch.dtype))
             bits[rows] = bits[rows].flip(width_axis)
         return batch

@@ -8,9 +8,9 @@ import numpy as np
 import torch
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
-from .._pipeline.recipe import Recipe
-from .._pipeline.render import ELEMENTS
 from .._pipeline.stage import Context, Spec, Stage, as_planned, to_tensor, torch_dtype
+from .._render.recipe import ELEMENTS, Recipe
+from ..cuda._transfer import normalise
 
 _NUMPY_FLOATS = {torch.float16: np.float16, torch.float32: np.float32, torch.float64: np.float64}
 
@@ -21,6 +21,8 @@ class NormalizeImage(Stage):
     `mean` and `std` are on the 0-255 scale: one number, or one for each channel. `type` is float32, float16,
     float64 or bfloat16, from NumPy or torch. bfloat16 always yields a tensor, since NumPy has no such dtype.
     """
+
+    _prefers_fusing = True
 
     def __init__(self, mean: ArrayLike, std: ArrayLike, type: torch.dtype | DTypeLike) -> None:
         self.mean, self.std = _per_channel("mean", mean), _per_channel("std", std)
@@ -51,10 +53,9 @@ class NormalizeImage(Stage):
         return replace(recipe, means=means, scales=scales)
 
     def _run(self, batch: Any, context: Context) -> Any:
-        images = to_tensor(batch)
         shape = (-1, 1, 1) if context.spec.channels_first else (-1,)
-        means, scales = (torch.from_numpy(values).to(images.device).view(shape) for values in self._means_and_scales())
-        return as_planned(images.to(torch.float32).sub_(means).mul_(scales).to(self._dtype), context.spec)
+        means, scales = (values.reshape(shape) for values in self._means_and_scales())
+        return as_planned(normalise(to_tensor(batch), means, scales, self._dtype), context.spec)
 
     def _means_and_scales(self) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
         return self.mean.astype(np.float32), (1 / self.std).astype(np.float32)

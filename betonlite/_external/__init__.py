@@ -1,0 +1,1 @@
+"""Input that comes from the caller, and not from a file."""

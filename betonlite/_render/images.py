@@ -1,0 +1,118 @@
+"""Where a recipe's images come from: a file, or memory."""
+
+from __future__ import annotations
+
+import abc
+import ctypes
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from PIL import Image
+
+from .._format.column import Column, Ids, ImageShapes
+from .._format.file import BetonFile
+from .._format.images import read_image
+from .._kernels.render import JOB
+
+
+class Images(abc.ABC):
+    """Numbered images, each a JPEG or contiguous RGB bytes. Their addresses hold while this object lives."""
+
+    # For pixels in a GPU's memory: that GPU, and the CUDA event after which they are complete.
+    device: torch.device | None = None
+    ready: Any = None
+
+    @abc.abstractmethod
+    def shapes(self, ids: Ids) -> ImageShapes: ...
+
+    @abc.abstractmethod
+    def locate(self, ids: Ids) -> NDArray[Any]:
+        """A new JOB for each image, with no box or flip yet."""
+
+    @abc.abstractmethod
+    def decode(self, sample: int) -> Image.Image:
+        """The whole image in RGB, through Pillow. Raises SampleError."""
+
+    @abc.abstractmethod
+    def verify(self, ids: Ids) -> None:
+        """Raise SampleError for the first image that is known to be damaged."""
+
+
+class StoredImages(Images):
+    def __init__(self, file: BetonFile, column: Column) -> None:
+        self._file, self._column = file, column
+
+    def shapes(self, ids: Ids) -> ImageShapes:
+        return self._column.image_shapes(ids)
+
+    def locate(self, ids: Ids) -> NDArray[Any]:
+        jobs = np.zeros(len(ids), JOB)
+        offsets, jobs["size"], jobs["index_size"] = self._column.extents(ids)
+        jobs["address"] = self._file.address + offsets
+        jobs["height"], jobs["width"], jobs["is_jpeg"] = self.shapes(ids)
+        return jobs
+
+    def decode(self, sample: int) -> Image.Image:
+        self.verify(np.array([sample]))  # Pillow would paint over damage without a word
+        return read_image(self._file, self._column, sample)
+
+    def verify(self, ids: Ids) -> None:
+        self._file.check_samples(ids, self._column.schema.name)
+
+
+class Held(NamedTuple):
+    """One image in memory. A JPEG of size 0 is one that only Pillow may read."""
+
+    owner: Any  # keeps `address` valid
+    address: int
+    size: int
+    height: int
+    width: int
+    is_jpeg: bool
+
+
+def hold(data: NDArray[np.uint8], height: int, width: int) -> Held:
+    """Contiguous `data` is a JPEG if it is flat, else (height, width, 3) pixels."""
+    return Held(data, data.ctypes.data, data.size, height, width, data.ndim == 1)
+
+
+class HeldImages(Images):
+    """Images in memory. `decode` is asked only for JPEGs, and for what Pillow alone may read."""
+
+    def __init__(self, jobs: NDArray[Any], owner: Any, decode: Callable[[int], Image.Image] | None = None) -> None:
+        self._jobs, self._owner, self._decode = jobs, owner, decode
+
+    @classmethod
+    def of(cls, held: Sequence[Held], decode: Callable[[int], Image.Image] | None = None) -> HeldImages:
+        jobs = np.zeros(len(held), JOB)
+        for name in Held._fields[1:]:
+            jobs[name] = [getattr(image, name) for image in held]
+        return cls(jobs, held, decode)
+
+    @classmethod
+    def of_batch(cls, pixels: NDArray[np.uint8]) -> HeldImages:
+        """From contiguous (B, H, W, 3) pixels."""
+        jobs, size = np.zeros(len(pixels), JOB), math.prod(pixels.shape[1:])
+        jobs["address"], jobs["size"] = pixels.ctypes.data + size * np.arange(len(pixels)), size
+        jobs["height"], jobs["width"] = pixels.shape[1:3]
+        return cls(jobs, pixels)
+
+    def shapes(self, ids: Ids) -> ImageShapes:
+        return ImageShapes(self._jobs["height"][ids], self._jobs["width"][ids], self._jobs["is_jpeg"][ids] != 0)
+
+    def locate(self, ids: Ids) -> NDArray[Any]:
+        return self._jobs[ids]
+
+    def decode(self, sample: int) -> Image.Image:
+        job = self._jobs[sample]
+        if job["is_jpeg"] and self._decode:
+            return self._decode(sample)
+        levels = ctypes.string_at(int(job["address"]), int(job["size"]))
+        return Image.frombytes("RGB", (int(job["width"]), int(job["height"])), levels)
+
+    def verify(self, ids: Ids) -> None:
+        """They come with no checksums."""

@@ -1,0 +1,58 @@
+"""Fusion as data: all that is to be done to a batch of images, before any is decoded."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from .._kernels import store, taps
+from .images import Images
+
+INTERPOLATIONS = {"bilinear": taps.BILINEAR, "bicubic": taps.BICUBIC, "nearest": taps.NEAREST}
+# The kernels' name for each dtype that they write, and the array that holds it. NumPy has no bfloat16.
+ELEMENTS = {
+    torch.uint8: (store.UINT8, np.uint8),
+    torch.float32: (store.FLOAT32, np.float32),
+    torch.float16: (store.FLOAT16, np.float16),
+    torch.bfloat16: (store.BFLOAT16, np.int16),
+}
+
+# Work claims items by adding one to the int64 in this array, atomically, until it runs past the last.
+Work = Callable[[NDArray[np.int64]], None]
+# Runs work on as many threads as its size in bytes is worth.
+Share = Callable[[Work, int], None]
+
+
+def alone(work: Work, size: int) -> None:
+    """A `Share` for callers that have no threads."""
+    work(np.zeros(1, np.int64))
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """Crop, resize, flip, then normalise. The output's size, dtype and layout are in the planned spec."""
+
+    images: Images
+    ids: NDArray[np.int64]  # (B,)
+    boxes: NDArray[np.int64]  # (B, 4): top, left, height and width, inside each image
+    interpolation: str
+    flips: NDArray[np.bool_]  # (B,)
+    means: NDArray[np.float32] | None = None  # (3,) or (1,); a float output is (level - mean) x scale
+    scales: NDArray[np.float32] | None = None
+
+    def jobs(self) -> NDArray[Any]:
+        jobs = self.images.locate(self.ids)
+        jobs["top"], jobs["left"], jobs["box_height"], jobs["box_width"] = self.boxes.T
+        jobs["flip"] = self.flips
+        return jobs
+
+    def resized_only(self, numbers: NDArray[np.intp]) -> Recipe:
+        """The recipe for some of the batch, up to the resize."""
+        return Recipe(
+            self.images, self.ids[numbers], self.boxes[numbers], self.interpolation, np.zeros(len(numbers), bool)
+        )

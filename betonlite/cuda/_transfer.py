@@ -1,0 +1,85 @@
+"""Move batches to a GPU, and between its streams. This needs torch alone."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import torch
+from numpy.typing import NDArray
+
+from .._render.cpu import render_on_cpu
+from .._render.recipe import Recipe, Share
+
+
+class InFlight(NamedTuple):
+    """A tensor that is complete once its event is."""
+
+    tensor: torch.Tensor
+    ready: Any
+
+    def land(self) -> torch.Tensor:
+        """The tensor, safe to use and to drop on the current stream. The host does not wait."""
+        stream = torch.cuda.current_stream(self.tensor.device)
+        stream.wait_event(self.ready)
+        self.tensor.record_stream(stream)
+        return self.tensor
+
+
+def mark_stream(device: torch.device) -> Any:
+    """An event after all that is queued on the device's current stream. Waiting for it spins no core."""
+    event = torch.cuda.Event(blocking=True)  # type: ignore[no-untyped-call,unused-ignore]
+    event.record(torch.cuda.current_stream(device))
+    return event
+
+
+def take_off(tensor: torch.Tensor) -> InFlight:
+    return InFlight(tensor, mark_stream(tensor.device))
+
+
+@functools.cache
+def side_stream(device: torch.device, name: str) -> Any:
+    """One for the process, because torch caches freed memory by stream. Its short kernels go ahead of training's."""
+    return torch.cuda.Stream(device, priority=-1)  # type: ignore[no-untyped-call,unused-ignore]
+
+
+@contextlib.contextmanager
+def working_on(stream: Any) -> Iterator[None]:
+    with torch.cuda.device(stream.device), torch.cuda.stream(stream):
+        yield
+
+
+def send(values: torch.Tensor | NDArray[Any], device: torch.device) -> torch.Tensor:
+    """Copy host values to a device, on its current stream. From pageable memory the host would wait for that."""
+    tensor = torch.as_tensor(values, device="cpu")
+    if device.type != "cuda":
+        return tensor.to(device)
+    with torch.cuda.device(device):
+        # Always a copy, as the source may be reused at once. torch keeps pinned memory until it has been read.
+        return torch.empty_like(tensor, pin_memory=True).copy_(tensor).to(device, non_blocking=True)
+
+
+def upload(values: torch.Tensor, device: torch.device) -> InFlight:
+    with working_on(side_stream(device, "upload")):
+        return take_off(send(values, device))
+
+
+def normalise(images: torch.Tensor, means: NDArray[Any], scales: NDArray[Any], dtype: torch.dtype) -> torch.Tensor:
+    """(level - mean) x scale in float32, as a new tensor where `images` are. The arrays broadcast against them."""
+    levels = images if images.dtype == torch.uint8 else images.to(torch.float32)
+    return torch.sub(levels, send(means, images.device)).mul_(send(scales, images.device)).to(dtype)
+
+
+def render_and_upload(
+    recipe: Recipe, size: tuple[int, int], dtype: torch.dtype, device: torch.device, share: Share
+) -> InFlight:
+    """Render on the CPU, straight into pinned memory. Only bytes cross the bus."""
+    with working_on(side_stream(device, "upload")):
+        levels = torch.empty((len(recipe.ids), *size, 3), dtype=torch.uint8, device="cpu", pin_memory=True)
+        render_on_cpu(recipe, levels.numpy(), torch.uint8, share)
+        images = levels.to(device, non_blocking=True)
+        if recipe.means is not None and recipe.scales is not None:
+            images = normalise(images, recipe.means, recipe.scales, dtype)
+        return take_off(images)

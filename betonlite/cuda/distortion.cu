@@ -1,0 +1,115 @@
+// A JPEG round trip without the entropy coding. _kernels/distortion.py does the same float operations in the same
+// order, and the tests hold the two equal. NVRTC has no standard headers, so nothing is included.
+
+typedef long long i64;
+typedef unsigned char u8;
+
+enum { TILE = 16, PIXELS = TILE * TILE, VALUES = 6 * 64, UNCHANGED = 0 };
+
+// The luma and chroma tables of the JPEG standard's Annex K.
+__device__ const u8 BASE_STEPS[2 * 64] = {
+    16, 11, 10, 16, 24, 40,  51,  61,  12, 12, 14, 19, 26,  58,  60,  55,
+    14, 13, 16, 24, 40, 57,  69,  56,  14, 17, 22, 29, 51,  87,  80,  62,
+    18, 22, 37, 56, 68, 109, 103, 77,  24, 35, 55, 64, 81,  104, 113, 92,
+    49, 64, 78, 87, 103, 121, 120, 101, 72, 92, 95, 98, 112, 100, 103, 99,
+    17, 18, 24, 47, 99, 99, 99, 99, 18, 21, 26, 66, 99, 99, 99, 99,
+    24, 26, 56, 99, 99, 99, 99, 99, 47, 66, 99, 99, 99, 99, 99, 99,
+    99, 99, 99, 99, 99, 99, 99, 99, 99, 99, 99, 99, 99, 99, 99, 99,
+    99, 99, 99, 99, 99, 99, 99, 99, 99, 99, 99, 99, 99, 99, 99, 99,
+};
+
+// cos(k pi / 16) / 2
+__device__ const float HALF_COSINES[8] = {0.5f,          0.490392640202f, 0.461939766256f, 0.415734806151f,
+                                          0.353553390593f, 0.277785116510f, 0.191341716183f, 0.097545161008f};
+
+__device__ float dct_entry(int frequency, int position) {
+    if (frequency == 0) return HALF_COSINES[4];
+    int angle = (2 * position + 1) * frequency % 32;
+    angle = angle > 16 ? 32 - angle : angle;
+    return angle > 8 ? -HALF_COSINES[16 - angle] : HALF_COSINES[angle];
+}
+
+__device__ int clamp_to(int value, int low, int high) { return value < low ? low : value > high ? high : value; }
+
+__device__ float to_level(float value) { return rintf(fminf(fmaxf(value, 0.0f), 255.0f)); }
+
+// The sum of eight products, in order.
+__device__ float dot(const float* left, int left_step, const float* right, int right_step) {
+    float total = left[0] * right[0];
+    for (int k = 1; k < 8; k++) total = fmaf(left[k * left_step], right[k * right_step], total);
+    return total;
+}
+
+// A block of VALUES threads takes one tile: a thread for each value of four luma blocks, Cb and Cr. Steps are in
+// bytes. Without `qualities`, every image gets `quality`. With them, `quality` is the lowest that they may be.
+extern "C" __global__ void distort(const u8* source, i64 source_image, i64 source_row, i64 source_pixel,
+                                   i64 source_channel, u8* target, i64 target_image, i64 target_row, i64 target_pixel,
+                                   i64 target_channel, i64 height, i64 width, i64 channels, const u8* qualities,
+                                   i64 quality_step, i64 quality) {
+    __shared__ float dct[64], colours[3][PIXELS], blocks[VALUES], half_done[VALUES];
+    unsigned across = (width + TILE - 1) / TILE, tiles = across * (unsigned)((height + TILE - 1) / TILE);
+    unsigned image = blockIdx.x / tiles, tile = blockIdx.x % tiles;
+    int own = threadIdx.x, block = own / 64, row = own / 8 % 8, column = own % 8;
+    int tile_y = block / 2 * 8 + row, tile_x = block % 2 * 8 + column;  // for the threads of luma
+    int y = tile / across * TILE + tile_y, x = tile % across * TILE + tile_x;
+    bool is_luma = own < PIXELS, has_colour = channels == 3, is_inside = is_luma && y < height && x < width;
+    int q = qualities ? clamp_to(*(const int*)(qualities + image * quality_step), quality, 100) : quality;
+
+    // Beyond the image, its last row and column repeat.
+    source += image * source_image + clamp_to(y, 0, height - 1) * source_row + clamp_to(x, 0, width - 1) * source_pixel;
+    target += image * target_image + y * target_row + x * target_pixel;
+    if (q == UNCHANGED) {
+        for (int c = 0; is_inside && c < channels; c++) target[c * target_channel] = source[c * source_channel];
+        return;
+    }
+
+    if (own < 64) dct[own] = dct_entry(row, column);
+    float value = 128.0f;
+    if (is_luma) {
+        value = source[0];
+        if (has_colour) {
+            float red = value, green = source[source_channel], blue = source[2 * source_channel];
+            int at = TILE * tile_y + tile_x;
+            colours[0][at] = red, colours[1][at] = green, colours[2][at] = blue;
+            value = to_level(fmaf(blue, 0.114f, fmaf(green, 0.587f, red * 0.299f)));
+        }
+    }
+    __syncthreads();
+    if (!is_luma && has_colour) {
+        float mean[3];
+        for (int c = 0; c < 3; c++) {
+            const float* box = colours[c] + 2 * (TILE * row + column);
+            mean[c] = to_level((box[0] + box[1] + box[TILE] + box[TILE + 1]) * 0.25f);
+        }
+        float cb = fmaf(mean[2], 0.5f, fmaf(mean[1], -0.33126411f, fmaf(mean[0], -0.16873589f, 128.0f)));
+        float cr = fmaf(mean[2], -0.08131241f, fmaf(mean[1], -0.41868759f, fmaf(mean[0], 0.5f, 128.0f)));
+        value = to_level(block == 4 ? cb : cr);
+    }
+    blocks[own] = value - 128.0f;
+    __syncthreads();
+
+    int own_row = 64 * block + 8 * row, own_column = 64 * block + column;
+    half_done[own] = dot(blocks + own_row, 1, dct + 8 * column, 1);
+    __syncthreads();
+    int percent = q < 50 ? 5000 / q : 200 - 2 * q;  // libjpeg's mapping
+    float step = clamp_to((BASE_STEPS[(is_luma ? 0 : 64) + own % 64] * percent + 50) / 100, 1, 255);
+    float coefficient = dot(dct + 8 * row, 1, half_done + own_column, 8);
+    blocks[own] = truncf(fmaf(coefficient, 1.0f / step, copysignf(0.5f, coefficient))) * step;
+    __syncthreads();
+    half_done[own] = dot(dct + row, 8, blocks + own_column, 8);
+    __syncthreads();
+    float level = to_level(dot(half_done + own_row, 1, dct + column, 8) + 128.0f);
+    blocks[own] = level - 128.0f;
+    __syncthreads();
+
+    if (!is_inside) return;
+    if (has_colour) {
+        int chroma = PIXELS + 8 * (tile_y / 2) + tile_x / 2;
+        float cb = blocks[chroma], cr = blocks[chroma + 64];
+        target[0] = (u8)to_level(fmaf(cr, 1.402f, level));
+        target[target_channel] = (u8)to_level(fmaf(cr, -0.714136285f, fmaf(cb, -0.344136285f, level)));
+        target[2 * target_channel] = (u8)to_level(fmaf(cb, 1.772f, level));
+    } else {
+        target[0] = (u8)level;
+    }
+}

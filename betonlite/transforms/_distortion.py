@@ -1,0 +1,129 @@
+"""JPEG's artefacts, without a JPEG."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+
+from .. import _arguments
+from .._kernels.distortion import PICTURE, SCRATCH, UNCHANGED, distort_pictures
+from .._pipeline.stage import Context, Spec, Stage, torch_dtype
+from .._render.recipe import Share, alone
+from ..cuda._distortion import distort_on_gpu, gpu_of
+from ..cuda._launch import import_cupy, is_cupy_array
+from ._image_batches import channels_last_view, check_images, empty_like
+
+
+def jpeg_distortion(images: Any, quality: Any, layout: str | None = None) -> Any:
+    """What a round trip through a 4:2:0 JPEG would make of `images`, as new arrays of their type, shape and layout.
+
+    On a GPU it is queued on the current stream of the images' library, and nothing waits for it.
+
+    Args:
+        images: A uint8 NumPy array, tensor or CuPy array, with 1 or 3 channels; or a list of single images, which
+            may differ in size only.
+        quality: A number from 1 to 100; or a flat integer array with one for each image, which is clamped to that.
+        layout: "NHWC", "HWC", "NCHW" or "CHW". Needed only where the shape could be either.
+    """
+    is_list = isinstance(images, list | tuple)
+    sources = list(images) if is_list else [images]
+    channels_first = check_images(sources, is_list, layout)
+    count = len(sources) if is_list or images.ndim == 3 else len(images)
+    qualities = _qualities(quality, count, sources[0] if sources else None)
+    targets = [empty_like(source) for source in sources]
+    if sources:
+        _distort(sources, targets, channels_first, qualities, 1, alone)
+    return targets[0] if not is_list else tuple(targets) if isinstance(images, tuple) else targets
+
+
+class JpegDistortion(Stage):
+    """Applies `jpeg_distortion` to each uint8 image with probability `p`, on the CPU or the GPU that holds it.
+
+    `quality` is from 1 to 100, or a (low, high) range from which each image draws, both ends included.
+    """
+
+    _works_in_place = True
+
+    def __init__(self, quality: float | tuple[float, float], p: float = 1.0) -> None:
+        self.quality, self.p = quality, p
+        self._check()
+
+    def _check(self) -> None:
+        ends: Any = self.quality if np.ndim(self.quality) else (self.quality, self.quality)
+        if len(ends) != 2 or _one_quality(ends[0]) > _one_quality(ends[1]):
+            raise ValueError(f"quality must be a number or a (low, high) pair, not {self.quality!r}.")
+        self._low, self._high = map(_one_quality, ends)
+        _arguments.number("p", self.p, 0, 1)
+
+    def _plan(self, spec: Spec) -> Spec:
+        self._check()
+        spec.check_image()
+        if torch_dtype(spec.dtype) != torch.uint8:
+            raise TypeError(f"it takes uint8 images, not {spec.dtype}. Put it before NormalizeImage and Convert")
+        if (channels := spec.shape[0 if spec.channels_first else 2]) not in (1, 3):
+            raise ValueError(f"it takes 1 or 3 channels, but images shaped {spec.shape} have {channels}")
+        if spec.device is not None and spec.device.type != "cuda":
+            raise ValueError(f"it does not run on {spec.device}. Put it before ToDevice")
+        return spec
+
+    def _load(self, spec: Spec) -> None:
+        if spec.device is None:
+            distort_pictures.load()
+        else:
+            import_cupy()
+
+    def _run(self, batch: Any, context: Context) -> Any:
+        chances, draws = context.uniform(2).T
+        qualities = np.where(chances < self.p, self._low + draws * (self._high - self._low + 1), UNCHANGED)
+        _distort([batch], [batch], context.spec.channels_first, qualities.astype(np.int32), UNCHANGED, context.share)
+        return batch
+
+
+def _one_quality(value: Any) -> int:
+    return round(_arguments.number("quality", value.item() if hasattr(value, "item") else value, 1, 100))
+
+
+def _qualities(quality: Any, count: int, like: Any) -> Any:
+    """An int, or `count` of int32: on the host and in range, or where the images are."""
+    if np.ndim(quality) == 0:
+        return _one_quality(quality)
+    values = quality if gpu_of(quality) is not None else np.asarray(quality)
+    if tuple(values.shape) != (count,):
+        raise ValueError(f"quality must be one number, or one for each of {count} images, not {tuple(values.shape)}.")
+    if isinstance(values, np.ndarray):
+        if count and values.dtype.kind not in "iu":
+            raise TypeError(f"An array of qualities must hold integers, not {values.dtype}.")
+        return values.clip(1, 100).astype(np.int32)
+    if values.dtype != (torch.int32 if isinstance(values, torch.Tensor) else np.int32):
+        raise TypeError(f"Qualities on a GPU must be int32, not {values.dtype}.")
+    if (gpu_of(values), is_cupy_array(values)) != (gpu_of(like), is_cupy_array(like)):
+        raise ValueError("Qualities must be on the host, or in an array of the images' own library on their GPU.")
+    return values
+
+
+def _distort(
+    sources: list[Any], targets: list[Any], channels_first: bool, qualities: Any, lowest: int, share: Share
+) -> None:
+    batches = [
+        (channels_last_view(source, channels_first), channels_last_view(target, channels_first))
+        for source, target in zip(sources, targets, strict=True)
+    ]
+    if gpu_of(sources[0]) is not None:
+        distort_on_gpu(batches, qualities, lowest)
+        return
+    pictures = np.concatenate([_pictures(source, target) for source, target in batches])
+    pictures["quality"] = qualities
+    size = sum(source.size for source, _ in batches)
+    share(lambda counter: distort_pictures(pictures, counter, np.empty(1, SCRATCH)), size)
+
+
+def _pictures(source: NDArray[np.uint8], target: NDArray[np.uint8]) -> NDArray[Any]:
+    pictures = np.zeros(len(source), PICTURE)
+    for name, array in (("source", source), ("target", target)):
+        pictures[name] = array.ctypes.data + np.arange(len(array)) * array.strides[0]
+        pictures[f"{name}_steps"] = array.strides[1:]
+    _, pictures["height"], pictures["width"], pictures["channels"] = source.shape
+    return pictures
