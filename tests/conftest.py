@@ -1,7 +1,11 @@
+import sys
+
 import pytest
+import torch
+from emulation import emulating
 from helpers import SHARED, picture, write
 
-from betonlite._pipeline import render
+from betonlite._render import cpu
 from betonlite.fields import IntField, RGBImageField
 
 
@@ -22,10 +26,10 @@ def mixed_file(tmp_path_factory):
 def kernels_only(monkeypatch):
     """Fails the test if an image goes through Pillow, which would match Pillow all too well."""
 
-    def refuse(recipe, number, size, context):
-        raise AssertionError(f"the kernels declined sample {context.ids[number]}")
+    def refuse(recipe, number, size):
+        raise AssertionError(f"the kernels declined sample {recipe.ids[number]}")
 
-    monkeypatch.setattr(render, "_through_pillow", refuse)
+    monkeypatch.setattr(cpu, "_through_pillow", refuse)
 
 
 def shared_folder(name):
@@ -42,3 +46,21 @@ def photos():
 @pytest.fixture
 def odd_images():
     return shared_folder("odd-images")
+
+
+@pytest.fixture
+def emulated(monkeypatch):
+    if sys.platform != "linux":
+        pytest.skip("the GPU emulation needs Linux")
+    with emulating(monkeypatch) as emulation:
+        yield emulation
+
+
+@pytest.fixture(params=["emulated", pytest.param("real", marks=pytest.mark.gpu)])
+def gpu(request):
+    """Runs a test on the emulated GPUs, and again on a real one. Gives the emulation, or None."""
+    if request.param == "emulated":
+        return request.getfixturevalue("emulated")
+    if not torch.cuda.is_available():
+        pytest.skip("needs a CUDA GPU")
+    return None

@@ -109,3 +109,12 @@ def overwrite(path, offset, data):
     with open(path, "r+b") as file:
         file.seek(offset)
         file.write(data)
+
+
+def routes(loader):
+    """How many of its images went which way on the GPU."""
+    return +loader._chains["image"]._workbench.routes
+
+
+def code_in(page):
+    return "".join(re.findall(r"```python\n(.*?)```", (ROOT / page).read_text("utf-8"), re.S))

@@ -152,7 +152,7 @@ def test_decoding_leaves_the_gil_free(mixed_file):
     class Spy(RandomResizedCropRGBImageDecoder):
         def _crop(self, boxes, context):
             share = context.executor.share
-            context.executor.share = lambda work, n: share(lambda counter: counters.append(counter) or work(counter), n)
+            context.executor.share = lambda work, *n: share(lambda at: counters.append(at) or work(at), *n)
 
     loader = Loader(mixed_file, 1000, 1, indices=[49] * 1000, pipelines={"image": [Spy(128)]})
     interval = sys.getswitchinterval()

@@ -9,12 +9,13 @@ import sys
 import zipfile
 
 import pytest
-from helpers import ROOT
+from helpers import ROOT, code_in
 
 PUBLIC_MODULES = [
     "",
     ".decoders",
     ".errors",
+    ".external",
     ".fields",
     ".fields.decoders",
     ".loader",
@@ -42,9 +43,10 @@ def wheel(tmp_path_factory):
 def test_the_wheel_is_pure_python(wheel):
     assert wheel.name.endswith("-py3-none-any.whl")
     with zipfile.ZipFile(wheel) as archive:
-        assert [name for name in archive.namelist() if not re.search(r"\.py$|\.dist-info/", name)] == [
+        assert [name for name in archive.namelist() if not re.search(r"\.(py|cu)$|\.dist-info/", name)] == [
             "betonlite/py.typed"
         ]
+        assert sum(name.endswith(".cu") for name in archive.namelist()) == 2
         [metadata] = (archive.read(name).decode() for name in archive.namelist() if name.endswith("METADATA"))
     assert re.findall(r"^Requires-Dist: (\w+)[^;\n]*$", metadata, re.M) == ["numba", "numpy", "pillow", "torch", "tqdm"]
 
@@ -59,15 +61,14 @@ def test_the_manual_runs_from_the_wheel(wheel, tmp_path):
     run(sys.executable, ROOT / "scripts" / "generate_images.py", "photos", **outside)
 
     def run_page(page):
-        code = "".join(re.findall(r"```python\n(.*?)```", (ROOT / page).read_text("utf-8"), re.S))
-        return run(sys.executable, "-c", code + "\nimport betonlite; print(betonlite.__file__)", **outside)
+        return run(sys.executable, "-c", code_in(page) + "\nimport betonlite; print(betonlite.__file__)", **outside)
 
     cold, warm = run_page("README.md"), run_page("README.md")
     assert "torch.Size([128, 3, 224, 224]) torch.float16" in cold.stdout
     assert str(site) in cold.stdout
     assert "compiling the image decoder" in cold.stderr
     assert "compiling" not in warm.stderr
-    for page in ("docs/writing.md", "docs/loading.md"):
+    for page in ("docs/writing.md", "docs/loading.md", "docs/transforms.md", "docs/external.md"):
         run_page(page)
     [command] = site.glob("*/betonlite*")
     assert "samples   256" in run(command, "info", "train.beton", **outside).stdout
@@ -87,8 +88,9 @@ def test_every_public_name_and_argument_is_documented(name):
     assert module.__all__
     for public in module.__all__:
         assert re.search(rf"\b{public}\b", reference)
-        initialiser = getattr(module, public).__init__
+        value = getattr(module, public)
+        initialiser = value if inspect.isfunction(value) else value.__init__
         if inspect.isfunction(initialiser) and public != "OrderOption":
             [documented] = re.findall(rf"\b{public}\(([^`]*)\)`", reference)
-            names = re.findall(r"(?:^|, )\*?([a-z_]\w*)", documented)
-            assert names == list(inspect.signature(initialiser).parameters)[1:]
+            names = re.findall(r"(?:^|, )\**([a-z_]\w*)", documented)
+            assert names == [name for name in inspect.signature(initialiser).parameters if name != "self"]

@@ -145,14 +145,6 @@ def test_stages_after_to_device_run_there(mixed_file):
     assert (load(mixed_file, ToTensor(), ToDevice(torch.device("cpu"))).numpy() == load(mixed_file)).all()
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
-def test_cuda_gives_the_hosts_values(mixed_file):
-    stages = [ToTorchImage(), RandomHorizontalFlip(), NormalizeImage(MEAN, STD, np.float16)]
-    on_gpu, on_host = (load(mixed_file, ToTensor(), ToDevice(device), *stages) for device in ("cuda", "cpu"))
-    assert on_gpu.is_cuda
-    assert torch.equal(on_gpu.cpu(), on_host)
-
-
 def test_a_missing_gpu_is_reported_at_once(mixed_file):
     with pytest.raises(RuntimeError, match="Cannot use cuda:99"):
         Loader(mixed_file, 1, pipelines={"image": None, "label": [ToTensor(), ToDevice("cuda:99")]})

@@ -1,0 +1,33 @@
+import atexit
+import functools
+import shutil
+import subprocess
+import tempfile
+from pathlib import Path
+
+import pytest
+
+HERE = Path(__file__).parent
+_folder = Path(tempfile.mkdtemp(prefix="betonlite-emulation"))
+atexit.register(shutil.rmtree, _folder, ignore_errors=True)
+
+
+@functools.cache
+def build(source, *options):
+    """Compile C++ text, and return the path of the result."""
+    if not shutil.which("g++"):
+        pytest.skip("needs g++")
+    out = Path(tempfile.mkdtemp(dir=_folder)) / "built"
+    command = ["g++", "-std=c++17", "-O2", "-ffp-contract=off", f"-I{HERE}", *options, "-xc++", "-", "-o", out]
+    result = subprocess.run(command, input=source, capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr
+    return str(out)
+
+
+def nvjpeg_includes():
+    """Options that find the wheel's nvjpeg.h, which needs just two types from CUDA's headers."""
+    folder = pytest.importorskip("cuda.pathfinder").find_nvidia_header_directory("nvjpeg")
+    if folder is None:
+        pytest.skip("needs the nvidia-nvjpeg wheel")
+    (_folder / "nvjpeg.h").write_text((Path(folder) / "nvjpeg.h").read_text())
+    return f"-I{_folder}", f"-I{HERE / 'stubs'}"

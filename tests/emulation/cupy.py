@@ -1,0 +1,128 @@
+"""As much of CuPy as betonlite uses. A RawKernel is its own source, built for the CPU."""
+
+import contextlib
+import ctypes
+import re
+import threading
+import types
+
+import numpy as np
+import torch
+
+from . import compiler, streams
+
+
+def _load(code):
+    has_barriers = int("__syncthreads" in code)
+    exports = "".join(f"EXPORT({name}, {has_barriers})\n" for name in re.findall(r"__global__ void (\w+)", code))
+    return ctypes.CDLL(compiler.build(f'#include "cuda_on_cpu.h"\n{code}\n{exports}', "-shared", "-fPIC"))
+
+
+def build(patch, machine, memory):
+    cupy, current = types.ModuleType("cupy"), threading.local()
+    cupy.__version__, cupy.backwards, cupy.edit = "emulated", False, lambda code: code
+
+    class Device:
+        def __init__(self, index):
+            self.id, self._entered = index, contextlib.ExitStack()
+
+        def __enter__(self):
+            self._entered.enter_context(machine.device(self.id))
+
+        def __exit__(self, *_):
+            self._entered.close()
+
+    class Stream:
+        def __init__(self, non_blocking=False, ptr=None):
+            self.ptr = streams.Stream(machine, machine.current.device).cuda_stream if ptr is None else ptr
+
+        @classmethod
+        def from_external(cls, foreign):
+            version, pointer = foreign.__cuda_stream__()
+            assert version == 0
+            return cls(ptr=pointer)
+
+        def __enter__(self):
+            self._before, current.stream = get_current_stream(), self
+            return self
+
+        def __exit__(self, *_):
+            current.stream = self._before
+
+        def record(self):
+            return machine.by_pointer(self.ptr).mark()
+
+        def wait_event(self, event):
+            machine.by_pointer(self.ptr).wait_event(event)
+
+    def get_current_stream():
+        return getattr(current, "stream", None) or Stream(ptr=0)
+
+    def queue():
+        return machine.by_pointer(get_current_stream().ptr)
+
+    class RawKernel:
+        def __init__(self, code, name, options):
+            assert "--fmad=false" in options  # as this build has -ffp-contract=off
+            self._launch = _load(cupy.edit(code))[f"launch_{name}"]
+
+        def __call__(self, grid, block, arguments):
+            (blocks,), (threads,), stream = grid, block, queue()
+            assert 0 < blocks < 2**31
+            assert 0 < threads <= 1024
+            for argument in arguments:
+                found = memory.block_at(int(argument)) if argument.dtype == np.int64 else None
+                assert found is None or found.stream.device == stream.device
+            kinds = "".join(argument.dtype.str[1:] for argument in arguments).encode()
+            values = b"".join(argument.tobytes().ljust(8, b"\0") for argument in arguments)
+
+            def run():
+                if status := self._launch(blocks, threads, int(cupy.backwards), kinds, values):
+                    machine.faults.append(("wrong arguments", "threads missed a barrier")[status - 1])
+
+            stream.enqueue(run)
+
+    class ndarray:
+        def __init__(self, tensor):
+            self.tensor, self.shape, self.ndim = tensor, tuple(tensor.shape), tensor.ndim
+            self.dtype = np.dtype(str(tensor.dtype).removeprefix("torch."))
+            self.strides = tuple(stride * self.dtype.itemsize for stride in tensor.stride())
+            self.data, self.device = types.SimpleNamespace(ptr=tensor.data_ptr()), Device(tensor.device.index)
+
+        def __len__(self):
+            return len(self.tensor)
+
+        def __getitem__(self, index):
+            return ndarray(self.tensor[index])
+
+        def swapaxes(self, first, second):
+            return ndarray(self.tensor.swapaxes(first, second))
+
+        def set(self, values):
+            with machine.stream(queue()):
+                self.tensor.copy_(
+                    torch.empty_like(self.tensor, pin_memory=True).copy_(torch.tensor(values)), non_blocking=True
+                )
+
+        def get(self):
+            with machine.stream(queue()):
+                return self.tensor.cpu().numpy()
+
+    def empty_like(array):
+        with machine.stream(queue()):
+            return ndarray(torch.empty_like(array.tensor))
+
+    def asarray(values):
+        with machine.stream(queue()):
+            array = ndarray(torch.empty(values.shape, dtype=torch.tensor(values).dtype, device="cuda"))
+        array.set(values)
+        return array
+
+    def from_dlpack(array):
+        machine.current_stream().wait_stream(queue())
+        return array.tensor
+
+    cupy.RawKernel, cupy.ndarray, cupy.empty_like, cupy.asarray = RawKernel, ndarray, empty_like, asarray
+    cupy.cuda = types.SimpleNamespace(Device=Device, Stream=Stream, get_current_stream=get_current_stream)
+    patch.setattr(torch.utils.dlpack, "from_dlpack", from_dlpack)
+    return cupy

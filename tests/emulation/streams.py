@@ -1,0 +1,127 @@
+"""Streams that run nothing until something waits for it, and torch.cuda on top of them."""
+
+import contextlib
+import threading
+from collections import deque
+
+import torch
+
+GPUS = 2
+
+
+class Stream:
+    def __init__(self, machine, index, is_default=False):
+        self.machine, self.device = machine, torch.device("cuda", index)
+        self.cuda_stream = 0 if is_default else 1000 + len(machine.streams)
+        self.pending, self.done = deque(), 0
+        machine.streams.append(self)
+
+    def enqueue(self, work):
+        with self.machine.lock:
+            self.pending.append(work)
+
+    def run(self, until=None):
+        with self.machine.lock:
+            while self.pending and (until is None or self.done < until):
+                self.pending.popleft()()
+                self.done += 1
+
+    def mark(self):
+        event = Event()
+        event.record(self)
+        return event
+
+    def wait_event(self, event):
+        stream, until = event.stream, event.until
+        if stream is not self:
+            self.enqueue(lambda: stream.run(until))
+
+    def wait_stream(self, stream):
+        self.wait_event(stream.mark())
+
+    def synchronize(self):
+        self.mark().synchronize()
+
+
+class Event:
+    def __init__(self, blocking=False):
+        self.stream = self.until = None
+
+    def record(self, stream):
+        with stream.machine.lock:
+            self.stream, self.until = stream, stream.done + len(stream.pending)
+
+    def query(self):
+        return self.stream.done >= self.until
+
+    def synchronize(self):
+        self.stream.machine.host_waits.append(threading.current_thread())
+        self.stream.run(self.until)
+
+
+class _Current(threading.local):
+    def __init__(self):
+        self.device, self.streams = 0, {}
+
+
+class Machine:
+    def __init__(self):
+        self.lock, self.streams, self.current = threading.RLock(), [], _Current()
+        self.defaults = [Stream(self, index, is_default=True) for index in range(GPUS)]
+        self.host_waits = []  # the thread of each
+        self.faults = []  # rules that were broken; the test fails if any is left
+
+    def index(self, device):
+        index = device if device is None or isinstance(device, int) else torch.device(device).index
+        return self.current.device if index is None else index
+
+    def current_stream(self, device=None):
+        return self.current.streams.get(self.index(device), self.defaults[self.index(device)])
+
+    def by_pointer(self, pointer):
+        """As CUDA resolves one: it must belong to the current GPU."""
+        stream = self.streams[pointer - 1000] if pointer else self.defaults[self.current.device]
+        if stream.device.index != self.current.device:
+            self.faults.append(f"a stream of {stream.device} was used from GPU {self.current.device}")
+        return stream
+
+    @contextlib.contextmanager
+    def device(self, device):
+        before, self.current.device = self.current.device, self.index(device)
+        try:
+            yield
+        finally:
+            self.current.device = before
+
+    @contextlib.contextmanager
+    def stream(self, stream):
+        before, self.current.streams = self.current.streams, {**self.current.streams, stream.device.index: stream}
+        try:
+            with self.device(stream.device):
+                yield
+        finally:
+            self.current.streams = before
+
+    def finish(self, device=None):
+        for stream in list(self.streams):
+            stream.synchronize()
+
+
+def install(patch):
+    machine = Machine()
+    for name, value in {
+        "Event": Event,
+        "Stream": lambda device=None, priority=0: Stream(machine, machine.index(device)),
+        "_sleep": lambda cycles: None,  # these streams are as busy as can be already
+        "current_device": lambda: machine.current.device,
+        "current_stream": machine.current_stream,
+        "device": machine.device,
+        "device_count": lambda: GPUS,
+        "get_device_name": lambda device=None: "Emulated GPU",
+        "is_initialized": lambda: True,
+        "stream": machine.stream,
+        "synchronize": machine.finish,
+    }.items():
+        patch.setattr(torch.cuda, name, value)
+    patch.setattr(torch.backends.cuda, "is_built", lambda: True)
+    return machine
