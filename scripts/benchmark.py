@@ -4,67 +4,26 @@
 from __future__ import annotations
 
 import argparse
-import contextlib
-import importlib.util
 import os
 import statistics
 import tempfile
-import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 from benchmarking import probes
-from benchmarking.contestants import MODULES, WORKLOADS
-from benchmarking.data import FORMS, Setting
+from benchmarking.contestants import MODULES, WORKLOADS, build
+from benchmarking.data import FORMS, Setting, find_photos
 from benchmarking.isolation import Isolated
+from benchmarking.racing import is_installed, race, verdict
 
 OTHER_PARTS = ("pixels", "startup", "memory")
-
-
-def is_installed(library: str) -> bool:
-    try:
-        return importlib.util.find_spec(MODULES[library]) is not None
-    except ModuleNotFoundError:
-        return False
 
 
 def once(probe: Callable[..., Iterator[Any]], *arguments: Any, setting: Setting) -> Any:
     with Isolated(setting.folder / "stderr.log", probe, *arguments, setting) as process:
         return next(process)
-
-
-def verdict(is_met: bool) -> str:
-    return "met" if is_met else "MISSED"
-
-
-def race(workload: str, setting: Setting, rounds: int) -> None:
-    peers, target = WORKLOADS[workload]
-    libraries = ["betonlite", *filter(is_installed, peers)]
-    rates: dict[str, list[float]] = {library: [] for library in libraries}
-    with contextlib.ExitStack() as stack:
-        processes = {}
-        for library in libraries:
-            process = Isolated(setting.folder / f"{library}.log", probes.rates, library, workload, setting)
-            processes[library] = stack.enter_context(process)
-            next(process)  # sets up, compiles and fills the page cache
-        if hasattr(os, "sync"):
-            os.sync()
-        for turn in range(rounds):
-            for library in libraries[turn % len(libraries) :] + libraries[: turn % len(libraries)]:
-                time.sleep(0.7)  # lets the last one finish prefetching
-                rates[library].append(next(processes[library]))
-    print(workload)
-    for library, measured in rates.items():
-        median = statistics.median(measured)
-        line = f"  {library:<12}{median:>8,.0f} images/s  ({min(measured):,.0f} to {max(measured):,.0f})"
-        if library != "betonlite":
-            ratio = statistics.median(rates["betonlite"]) / median
-            line = f"{line:<52}{ratio:.1f}x, target {target}x: {verdict(ratio >= target)}"
-        print(line, flush=True)
-    for library in set(peers) - set(libraries):
-        print(f"  {library:<12}not installed")
 
 
 def pixels(setting: Setting) -> None:
@@ -74,6 +33,9 @@ def pixels(setting: Setting) -> None:
         mean, tail = statistics.mean(means), float(np.percentile(means, 99))
         judged = verdict(mean < 0.6 and tail < 2.5)
         print(f"  {form:<12}mean {mean:.2f}, 99% under {tail:.2f}, worst value {max(largest):.0f}: {judged}")
+    print("pixels of the JPEG distortion: levels from Pillow's round trip; target mean under 1.5")
+    for quality, (mean, untouched) in once(probes.distortion_errors, setting=setting).items():
+        print(f"  quality {quality:<4}mean {mean:.2f}, and {untouched:.2f} with no distortion: {verdict(mean < 1.5)}")
 
 
 def startup(setting: Setting) -> None:
@@ -91,7 +53,7 @@ def memory(setting: Setting) -> None:
     if not Path("/proc/self/status").exists():
         print("  measured on Linux only")
         return
-    once(probes.rates, "betonlite", "originals", setting=setting)  # so that compiling is not counted
+    once(probes.rates, build, "betonlite", "originals", setting=setting)  # so that compiling is not counted
     peak, batches = once(probes.private_memory, once(probes.with_huge_image, setting=setting), setting=setting)
     extra = (peak - batches) / 1e6
     judged = verdict(extra < 250)
@@ -107,7 +69,7 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=5, help="timed passes for each library (default: 5)")
     parser.add_argument("--threads", type=int, default=cores, help="for each library (default: one for each core)")
     options = parser.parse_args()
-    photos = sorted(path for path in options.photos.rglob("*") if path.suffix.lower() in (".jpg", ".jpeg"))
+    photos = find_photos(options.photos)
     if not photos:
         parser.error(f"there are no JPEG files under {options.photos}")
     print(f"{len(photos)} photos, {options.threads} threads, medians of {options.rounds} rounds")
@@ -115,7 +77,7 @@ def main() -> None:
         setting = Setting(photos, Path(folder), options.threads)
         for part in options.only:
             if part in WORKLOADS:
-                race(part, setting, options.rounds)
+                race(build, part, WORKLOADS[part], setting, options.rounds)
             else:
                 {"pixels": pixels, "startup": startup, "memory": memory}[part](setting)
 

@@ -3,35 +3,48 @@
 from __future__ import annotations
 
 import importlib
+import io
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
+from PIL import Image
 
-from .data import BATCH, MEAN, PASS_IMAGES, SAMPLES, SIDE, STD, Files, Setting, open_rgb
+from .data import BATCH, MEAN, PASS_IMAGES, QUALITIES, SAMPLES, SIDE, STD, Files, Setting, open_rgb
 
 Pass = Callable[[], int]
+Builder = Callable[[str, str, Setting], Pass]
 
-MODULES = {"betonlite": "betonlite", "FFCV": "ffcv", "DALI": "nvidia.dali", "torchvision": "torchvision"}
+MODULES = {
+    "betonlite": "betonlite",
+    "FFCV": "ffcv",
+    "DALI": "nvidia.dali",
+    "torchvision": "torchvision",
+    "Pillow": "PIL",
+}
 # The peers of each workload, and the ratio to them that betonlite aims for.
 WORKLOADS = {
-    "train": (("FFCV", "DALI", "torchvision"), 4),
-    "val": (("FFCV",), 3),
-    "float": (("FFCV",), 3),
-    "raw": (("FFCV",), 4),
-    "originals": (("DALI",), 3),
-    "write-pillow": (("FFCV",), 1),
-    "write-files": (("FFCV",), 3),
+    "train": {"FFCV": 4, "DALI": 4, "torchvision": 4},
+    "val": {"FFCV": 3},
+    "float": {"FFCV": 3},
+    "raw": {"FFCV": 4},
+    "originals": {"DALI": 3},
+    "write-pillow": {"FFCV": 1},
+    "write-files": {"FFCV": 3},
+    "distortion": {"Pillow": 1},
 }
 
 
 def build(library: str, workload: str, setting: Setting) -> Pass:
     if workload.startswith("write"):
         return _writing(MODULES[library], workload, setting)
+    if workload == "distortion":
+        return _distorting(library, setting)
     form = workload if workload in ("raw", "originals") else "jpeg"
     if library == "DALI":
-        return _dali(setting.jpeg_files(form), setting.threads)
+        return dali_pass(setting.jpeg_files(form), setting.threads)
     if library == "torchvision":
         return _epoch_of(_torchvision(setting.jpeg_files(form), setting.threads))
     path = setting.beton(MODULES[library], form)
@@ -79,14 +92,36 @@ def _writing(package: str, workload: str, setting: Setting) -> Pass:
     return write
 
 
-def _dali(files: list[str], threads: int) -> Pass:
+def small_photos(setting: Setting) -> NDArray[np.uint8]:
+    return np.stack([np.asarray(open_rgb(path).resize((SIDE, SIDE))) for path in setting.originals()[:BATCH]])
+
+
+def round_trip(image: NDArray[np.uint8], quality: int) -> NDArray[np.uint8]:
+    jpeg = io.BytesIO()
+    Image.fromarray(image).save(jpeg, "JPEG", quality=quality)
+    return np.asarray(Image.open(jpeg))
+
+
+def _distorting(library: str, setting: Setting) -> Pass:
+    """On one thread."""
+    from betonlite.transforms import jpeg_distortion
+
+    images = small_photos(setting)
+    if library == "Pillow":
+        return lambda: sum(len([round_trip(image, quality) for image in images]) for quality in QUALITIES)
+    return lambda: sum(len(jpeg_distortion(images, quality)) for quality in QUALITIES)
+
+
+def dali_pass(files: list[str], threads: int, gpu: int | None = None) -> Pass:
     from nvidia.dali import Pipeline, fn
 
-    pipeline = Pipeline(batch_size=BATCH, num_threads=threads, device_id=None, seed=0)
+    pipeline = Pipeline(batch_size=BATCH, num_threads=threads, device_id=gpu, seed=0)
     with pipeline:
         jpegs, labels = fn.readers.file(files=files, labels=list(range(len(files))), random_shuffle=True)
         # This decoder, too, skips what it can of the image outside the crop.
-        crops = fn.decoders.image_random_crop(jpegs, random_area=[0.08, 1.0], random_aspect_ratio=[0.75, 4 / 3])
+        crops = fn.decoders.image_random_crop(
+            jpegs, random_area=[0.08, 1.0], random_aspect_ratio=[0.75, 4 / 3], device="cpu" if gpu is None else "mixed"
+        )
         images = fn.flip(fn.resize(crops, size=[SIDE, SIDE]), horizontal=fn.random.coin_flip())
         pipeline.set_outputs(images, labels)
     pipeline.build()

@@ -14,6 +14,7 @@ SAMPLES = 1000  # the photos are repeated up to this many
 PASS_IMAGES = 3000  # in one timed epoch
 BATCH = 250
 SIDE = 224
+QUALITIES = (5, 10, 25, 50, 75)  # of the JPEG distortion
 MEAN, STD = np.array([0.485, 0.456, 0.406]) * 255, np.array([0.229, 0.224, 0.225]) * 255
 
 # RGBImageField's arguments for each stored form.
@@ -62,6 +63,10 @@ class Setting:
         columns = {"image": fields.RGBImageField(**FORMS[form]), "label": fields.IntField()}
         writer = importlib.import_module(package).DatasetWriter(str(path), columns, num_workers=self.threads)
         writer.from_indexed_dataset(dataset)
+
+
+def find_photos(folder: Path) -> list[Path]:
+    return sorted(path for path in folder.resolve().rglob("*") if path.suffix.lower() in (".jpg", ".jpeg"))
 
 
 def open_rgb(path: Path) -> Image.Image:

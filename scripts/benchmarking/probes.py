@@ -13,11 +13,11 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
-from .contestants import beton_loader, build
-from .data import BATCH, SIDE, Files, Setting, open_rgb
+from .contestants import Builder, beton_loader, round_trip, small_photos
+from .data import BATCH, QUALITIES, SIDE, Files, Setting, open_rgb
 
 
-def rates(library: str, workload: str, setting: Setting) -> Iterator[float]:
+def rates(build: Builder, library: str, workload: str, setting: Setting) -> Iterator[float]:
     """Images a second, for one pass after another."""
     one_pass = build(library, workload, setting)
     while True:
@@ -62,6 +62,17 @@ def pixel_errors(form: str, setting: Setting) -> Iterator[list[tuple[float, floa
             wanted = np.asarray(crop.resize((SIDE, SIDE), Image.Resampling.BILINEAR), np.int16)
             distances = np.abs(image - wanted)
             errors.append((float(distances.mean()), float(distances.max())))
+    yield errors
+
+
+def distortion_errors(setting: Setting) -> Iterator[dict[int, list[float]]]:
+    """By quality, the mean distance from Pillow's round trip: of the distortion, and of the untouched photos."""
+    from betonlite.transforms import jpeg_distortion
+
+    images, errors = small_photos(setting), {}
+    for quality in QUALITIES:
+        wanted = np.stack([round_trip(image, quality) for image in images]).astype(np.int16)
+        errors[quality] = [float(np.abs(got - wanted).mean()) for got in (jpeg_distortion(images, quality), images)]
     yield errors
 
 
