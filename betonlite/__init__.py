@@ -3,6 +3,7 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from . import _aliases
 from .errors import BetonError, FormatError, MixedSizesError, SampleError
 from .order import OrderOption
 from .reader import Reader
@@ -11,6 +12,7 @@ from .writer import DatasetWriter
 if TYPE_CHECKING:
     from .external import ExternalSource, Pipeline
     from .loader import Loader
+    from .stage import PipelineSpec, Stage
 
 __version__ = "0.1.0"
 __all__ = [
@@ -22,16 +24,29 @@ __all__ = [
     "MixedSizesError",
     "OrderOption",
     "Pipeline",
+    "PipelineSpec",
     "Reader",
     "SampleError",
+    "Stage",
 ]
 # Imported on first use, since torch would cost every spawned writer process seconds.
-_NEED_TORCH = {"ExternalSource": ".external", "Loader": ".loader", "Pipeline": ".external"}
+_NEED_TORCH = {
+    "ExternalSource": ".external",
+    "Loader": ".loader",
+    "Pipeline": ".external",
+    "PipelineSpec": ".stage",
+    "Stage": ".stage",
+}
+_SUBMODULES = ("compat", "decoders", "external", "loader", "pipeline", "stage", "transforms", "traversal_order")
+
+_aliases.register()
 
 
 def __getattr__(name: str) -> Any:
     if name in _NEED_TORCH:
         return getattr(importlib.import_module(_NEED_TORCH[name], __name__), name)
+    if name in _SUBMODULES:
+        return importlib.import_module(f".{name}", __name__)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
 
 

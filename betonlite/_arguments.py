@@ -42,14 +42,30 @@ def height_and_width(name: str, value: Any, high: float = math.inf) -> tuple[int
     return integer(name, sides[0], 1, high), integer(name, sides[1], 1, high)
 
 
-def sample_ids(indices: Any, count: int | None) -> NDArray[np.int64]:
+def interval(name: str, value: Any) -> tuple[float, float]:
+    if np.shape(value) != (2,):
+        raise ValueError(f"{name} must be a (low, high) pair, not {value!r}.")
+    low, high = (number(name, end, 0) for end in value)
+    if not (low <= high and 0 < high < math.inf):
+        raise ValueError(f"{name} must be a finite (low, high) pair with low <= high and high above 0, not {value!r}.")
+    return low, high
+
+
+def crop_ranges(scale: Any, ratio: Any) -> tuple[tuple[float, float], tuple[float, float]]:
+    ranges = interval("scale", scale), interval("ratio", ratio)
+    if ranges[1][0] == 0:
+        raise ValueError(f"ratio must be above 0, not {ratio!r}.")
+    return ranges
+
+
+def sample_ids(indices: Any, count: int | None, name: str = "indices") -> NDArray[np.int64]:
     """A private copy of `indices`, each from 0 to count - 1 if the count is known."""
     ids = np.asarray(indices if hasattr(indices, "__array__") else list(indices))
     if ids.ndim != 1 or (ids.size and ids.dtype.kind not in "iu"):
         hint = " For a mask, pass numpy.flatnonzero(mask)." if ids.dtype == bool else ""
-        raise TypeError(f"indices must be a flat sequence of integers, not {ids.dtype} of shape {ids.shape}.{hint}")
+        raise TypeError(f"{name} must be a flat sequence of integers, not {ids.dtype} of shape {ids.shape}.{hint}")
     if count is not None and (outside := ids[(ids < 0) | (ids >= count)]).size:
-        raise ValueError(f"indices holds {outside[0]}, but the {count:,} samples are numbered 0 to {count - 1}.")
+        raise ValueError(f"{name} holds {outside[0]}, but the {count:,} samples are numbered 0 to {count - 1}.")
     return ids.astype(np.int64)
 
 

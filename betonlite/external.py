@@ -13,18 +13,22 @@ from collections.abc import Generator, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
-import torch
+from torch.utils.data import TensorDataset
 
 from . import _arguments
+from ._assembly import to_transform
 from ._external.images import ORIGIN
 from ._external.prefetch import prefetched
-from ._external.source import AsGiven, ExternalSource, Intake
+from ._external.source import AsGiven, ExternalSource, GivenSource, Intake
 from ._format.schema import Kind
 from ._pipeline.executor import Closed, Executor
-from ._pipeline.planner import Batch, Chain, Plan
-from ._pipeline.stage import Decoder
+from ._pipeline.planner import Chain
+from ._pipeline.routes import Prepared
+from ._pipeline.stage import Batch, Decoder
+from .compat._adapters import as_decoder, is_operation
 from .cuda._devices import check_device
-from .cuda._transfer import working_on
+from .cuda._launch import callers_streams
+from .transforms import ToDevice
 
 __all__ = ["ExternalSource", "Pipeline"]
 
@@ -35,14 +39,6 @@ class _Input(NamedTuple):
     source: ExternalSource
     has_decoder: bool
     chain: Chain
-
-
-class _Prepared(NamedTuple):
-    batch: Batch
-    values: list[tuple[Plan, Any]]
-
-    def deliver(self) -> tuple[Any, ...]:
-        return tuple(plan.deliver(value, self.batch) for plan, value in self.values)
 
 
 class Pipeline:
@@ -112,6 +108,9 @@ class Pipeline:
         A batch is a dict by input name, or a sequence in the inputs' order, or the data itself for a lone input.
         """
         self._check_open()
+        # A DataLoader over tuples yields a list of batches, even of one.
+        if len(self._names) == 1 and isinstance(getattr(batches, "dataset", None), TensorDataset):
+            batches = (dict(zip(self._names, parts, strict=False)) for parts in batches)
         return self._map(iter(batches), _arguments.integer("batches_ahead", batches_ahead, 1))
 
     def close(self) -> None:
@@ -125,6 +124,7 @@ class Pipeline:
     def _start(self) -> None:
         self._process, self._fed = os.getpid(), threading.Condition()
         self._queues: dict[str, deque[Intake]] = {name: deque() for name in self._inputs}
+        self._code: dict[Any, Any] = {}
         # It makes no batches itself. Its threads help the one that does.
         self._executor = Executor(lambda number, executor: None, 0, self.num_workers - 1, 0)
         self._finaliser = weakref.finalize(self, self._executor.close)
@@ -137,9 +137,7 @@ class Pipeline:
             self._start()
 
     def _map(self, batches: Iterator[Any], ahead: int) -> Generator[tuple[Any, ...], None, None]:
-        setting: Any = contextlib.nullcontext
-        if torch.cuda.is_initialized():  # type: ignore[no-untyped-call,unused-ignore]
-            setting = functools.partial(working_on, torch.cuda.current_stream())  # each thread has its own otherwise
+        setting = callers_streams()
         # One thread waits on the source while another decodes.
         taken = prefetched((self._take_all(self._named(batch)) for batch in batches), 1, setting)
         with contextlib.closing(prefetched((self._prepare(inputs) for inputs in taken), ahead, setting)) as prepared:
@@ -152,13 +150,16 @@ class Pipeline:
             if self._inputs.keys() <= batch.keys():
                 return {name: batch[name] for name in self._inputs}
             got = f"the keys {list(batch)}"
-        elif len(self._names) == 1:
+        elif len(self._names) == 1 and not _is_collated(batch):
             return {self._names[0]: batch}
         elif isinstance(batch, list | tuple) and len(batch) == len(self._names):
             return dict(zip(self._names, batch, strict=True))
         else:
             got = f"{len(batch)} values" if isinstance(batch, list | tuple) else f"one {type(batch).__name__}"
-        raise ValueError(f"{ORIGIN}: a batch must hold the inputs {self._names}, as a dict or in order. Got {got}.")
+        raise ValueError(
+            f"{ORIGIN}: a batch must hold the inputs {self._names}, as a dict or in order. Got {got}. "
+            "A pipeline of None skips an input."
+        )
 
     def _take_all(self, inputs: Mapping[str, Any], is_used_at_once: bool = False) -> dict[str, Intake]:
         for name in inputs:
@@ -170,7 +171,8 @@ class Pipeline:
             if name in inputs
         }
 
-    def _prepare(self, taken: dict[str, Intake]) -> _Prepared:
+    def _prepare(self, taken: dict[str, Intake]) -> Prepared:
+        self._check_open()
         sizes = {name: intake.size for name, intake in taken.items()}
         if min(sizes.values()) != (size := max(sizes.values())):
             raise ValueError(f"{ORIGIN}: the inputs of one batch must be equally long, but have {sizes} samples.")
@@ -179,12 +181,22 @@ class Pipeline:
         ids = np.arange(size, dtype=np.int64)
         batch, share = Batch(ids, first + ids, self._executor), functools.partial(self._executor.share, items=size)
         try:
-            plans = [
-                part.chain.plan(taken[name].source(share), size, self.seed, 0) for name, part in self._inputs.items()
-            ]
-            return _Prepared(batch, [(plan, plan.prepare(batch)) for plan in plans])
+            routes = {}
+            for name, (_, _, chain) in self._inputs.items():
+                intake = taken[name]
+                images = intake.images(share) if intake.images else None
+                source = GivenSource(ORIGIN, name, ids, images, self.num_workers, self._code, intake)
+                routes[name] = chain.plan(source, size, self.seed, 0)
+            return Prepared(routes, list(routes), batch)
         except Closed:
             raise RuntimeError("This Pipeline is closed.") from None
+
+
+def _is_collated(batch: Any) -> bool:
+    """Whether a DataLoader may have made this of samples that are tuples: a list of batches, and not of samples."""
+    if not isinstance(batch, list) or not batch:
+        return False
+    return any(isinstance(part, tuple) and any(isinstance(item, bytes | str) for item in part) for part in batch)
 
 
 def _build(name: str, given: Sequence[Any]) -> _Input:
@@ -193,9 +205,12 @@ def _build(name: str, given: Sequence[Any]) -> _Input:
         raise TypeError(f"{where}: a pipeline must be a list that starts with ExternalSource(), not {given!r}.")
     source, *stages = given
     decoder = stages.pop(0) if stages and isinstance(stages[0], Decoder) else None
-    if decoder is not None and Kind.IMAGE not in decoder._kinds:
+    if decoder is not None and (Kind.IMAGE not in decoder._kinds or is_operation(decoder)):
         raise TypeError(f"{where}: {type(decoder).__name__} reads files only. Arrays and numbers need no decoder.")
     for stage in (source, decoder, *stages):  # sizes wait for the data, but a missing GPU need not
-        if (device := getattr(stage, "device", None)) is not None:
-            check_device(device)
-    return _Input(source, decoder is not None, Chain(where, decoder or AsGiven(), stages, _SPARE_BUFFERS))
+        if isinstance(stage, ExternalSource | Decoder | ToDevice) and getattr(stage, "device", None) is not None:
+            check_device(vars(stage)["device"])
+    transforms = [to_transform(stage, where) for stage in stages]
+    return _Input(
+        source, decoder is not None, Chain(name, as_decoder(decoder or AsGiven()), transforms, _SPARE_BUFFERS)
+    )

@@ -1,33 +1,51 @@
-"""The order in which a loader visits samples: a pure function of seed and epoch."""
+"""The order in which a loader visits samples."""
 
 from __future__ import annotations
 
+import abc
 import enum
+from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from ._kernels.keyed import key_of, permute
-
-__all__ = ["OrderOption"]
+__all__ = ["OrderOption", "QuasiRandom", "Random", "Sequential", "TraversalOrder"]
 
 
 class OrderOption(enum.Enum):
     SEQUENTIAL = 1
     RANDOM = 2
+    QUASI_RANDOM = 3  # random, but reading the file in runs
 
 
-class _EpochOrder:
-    def __init__(self, option: OrderOption, indices: NDArray[np.int64], seed: int, epoch: int) -> None:
-        if not isinstance(option, OrderOption):
-            raise TypeError(f"order must be OrderOption.SEQUENTIAL or OrderOption.RANDOM, not {option!r}.")
-        self._indices = indices
-        self._key = key_of(seed, epoch, "order") if option is OrderOption.RANDOM else None
-        if self._key is not None:
-            permute.load()
+class TraversalOrder(abc.ABC):
+    """An order of your own. Give the class to Loader as `order`, which builds it as `cls(loader, **order_kwargs)`."""
 
-    def ids_at(self, positions: NDArray[np.int64]) -> NDArray[np.int64]:
-        if self._key is not None:
-            positions = positions.copy()
-            permute(self._key, len(self._indices), positions)
-        return self._indices[positions]
+    def __init__(self, loader: Any) -> None:
+        self.loader, self.indices, self.seed, self.distributed = loader, loader.indices, loader.seed, loader.distributed
+        self.sampler = None
+
+    @abc.abstractmethod
+    def sample_order(self, epoch: int) -> Sequence[int] | NDArray[np.int64]:
+        """The ids of the samples that this rank visits in an epoch. Called at every iter()."""
+
+
+class _BuiltIn(TraversalOrder):
+    _option: OrderOption
+
+    def sample_order(self, epoch: int) -> NDArray[np.int64]:
+        ids: NDArray[np.int64] = self.loader._own_ids(self._option, self.indices, self.seed, epoch)
+        return ids
+
+
+class Sequential(_BuiltIn):
+    _option = OrderOption.SEQUENTIAL
+
+
+class Random(_BuiltIn):
+    _option = OrderOption.RANDOM
+
+
+class QuasiRandom(_BuiltIn):
+    _option = OrderOption.QUASI_RANDOM

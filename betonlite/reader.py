@@ -5,31 +5,72 @@ from __future__ import annotations
 import copy
 import operator
 import os
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from ._format.column import Column
-from ._format.file import RESTORE_ADVICE, BetonFile
+from ._format.file import RESTORE_ADVICE, BetonFile, MissingFieldError
 from ._format.images import read_image
-from ._format.schema import SCALAR_KINDS, Kind
+from ._format.schema import SCALAR_KINDS, FieldSchema, Kind
 from .errors import SampleError
-from .fields import JSONField
+from .fields import Field, JSONField
+from .fields._base import BuiltInField, field_for
 
 __all__ = ["Reader"]
+
+
+class _CustomFields:
+    def __init__(self, classes: dict[str, Any]) -> None:
+        self._classes = classes
+        self.built: dict[str, Field] = {}
+
+    def schema(self, name: str, arguments: NDArray[np.uint8]) -> FieldSchema | None:
+        if name not in self._classes:
+            return None
+        self.built[name] = field = self._classes[name].from_binary(arguments)
+        # FFCV calls every subclass custom. One that keeps a built-in decoder is read as that kind of field.
+        if isinstance(field, BuiltInField) and not hasattr(field.get_decoder_class(), "generate_code"):
+            return field._own_schema(name)
+        return FieldSchema.custom(name, np.dtype(field.metadata_type))
 
 
 class Reader:
     """A .beton file as a map-style dataset. Safe to share between threads, and picklable.
 
     `reader[i]` checks the sample's checksum, and returns a dict by field name. Its values are the caller's own:
-    int, float, bytes, a JSON value, an array, a tensor, or for an image an (H, W, 3) uint8 array.
+    int, float, bytes, a JSON value, an array, a tensor, or for an image an (H, W, 3) uint8 array. A custom field
+    gives its cell. `custom_handlers` has the class of each custom field, by name.
     """
 
-    def __init__(self, fname: str | os.PathLike[str], custom_handlers: dict[str, Any] | None = None) -> None:
-        if custom_handlers:
-            raise NotImplementedError("Custom FFCV fields are not supported.")
-        self._file = BetonFile(fname)
+    def __init__(self, fname: str | os.PathLike[str], custom_handlers: Mapping[str, Any] | None = None) -> None:
+        custom = _CustomFields(dict(custom_handlers or {}))
+        self._file = BetonFile(fname, custom.schema)
+        self.handlers: dict[str, Field] = {}
+        for name, column in self._file.columns.items():
+            if name not in custom.built and column.schema.kind == Kind.CUSTOM:
+                raise MissingFieldError.about(self.file_name, name)
+            self.handlers[name] = custom.built[name] if name in custom.built else field_for(column.schema)
+
+    @property
+    def metadata(self) -> NDArray[Any]:
+        """Every sample's row, read-only, with a column for each field: f0, f1 and so on."""
+        return self._file.rows
+
+    @property
+    def metadata_type(self) -> np.dtype[Any]:
+        return self._file.rows.dtype
+
+    @property
+    def alloc_table(self) -> NDArray[Any]:
+        """The `sample_id`, `ptr` and `size` of every stored value, read-only."""
+        return self._file.allocations
+
+    @property
+    def num_fields(self) -> int:
+        return len(self.handlers)
 
     @property
     def file_name(self) -> str:
@@ -78,6 +119,8 @@ class Reader:
         schema = column.schema
         if schema.kind in SCALAR_KINDS:
             return column.cells[sample].item()
+        if schema.kind == Kind.CUSTOM:
+            return column.cells[sample].copy()
         if schema.kind == Kind.IMAGE:
             return np.array(read_image(self._file, column, sample))
         data = self._file.value_bytes(column, sample)

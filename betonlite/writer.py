@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import copy
+import itertools
 import json
 import multiprocessing
 import os
 import tempfile
-from collections.abc import Iterable, Iterator, Mapping, Sequence, Set
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,7 @@ from tqdm import tqdm
 from . import _arguments
 from ._format import records
 from ._format.builder import FileBuilder
+from ._format.schema import Kind
 from ._kernels.checksum import checksum_ranges
 from ._kernels.keyed import fill_uniform, key_of, permute
 from ._kernels.seek_index import index_jpeg
@@ -74,7 +76,7 @@ class DatasetWriter:
         names = None if class_names is None else list(class_names)
         if isinstance(class_names, str | Mapping | Set) or not all(isinstance(name, str) for name in names or ()):
             raise TypeError("class_names must be a sequence of str, with the name of label 0 first.")
-        self._labelling = json.loads(
+        self._recorded = json.loads(
             to_json({"class_names": names, "user_metadata": dict(user_metadata or {})}), parse_constant=_refuse_constant
         )
 
@@ -108,6 +110,19 @@ class DatasetWriter:
         encoder = Encoder(self.fname, self.fields, self._seed)
         self._write(encoder, streamed_tasks(iterable, encoder, sizer), sizer, None)
 
+    def from_webdataset(self, shards: Iterable[str | os.PathLike[str]], pipeline: Callable[[Any], Any]) -> None:
+        """Write what `pipeline(webdataset.WebDataset(shard))` yields, for each shard in turn.
+
+        The shards are read once, in this process. So leave images encoded where you can: the workers decode them.
+        """
+        try:
+            from webdataset import WebDataset
+        except ImportError as error:
+            raise ImportError("from_webdataset needs the webdataset package: pip install webdataset") from error
+        names = [shards] if isinstance(shards, str | os.PathLike) else shards
+        datasets = (pipeline(WebDataset(os.fspath(name), shardshuffle=False, empty_check=False)) for name in names)
+        self.from_iterable(itertools.chain.from_iterable(datasets))
+
     def _write(self, encoder: Encoder, tasks: Iterator[Task], sizer: TaskSizer, total: int | None) -> None:
         schemas = [field._schema(name) for name, field in self.fields.items()]
         images = {name: field for name, field in self.fields.items() if isinstance(field, RGBImageField)}
@@ -118,7 +133,10 @@ class DatasetWriter:
             # Compile once here, rather than in every worker.
             checksum_ranges.load()
             fill_uniform.load()
-            if any(field.write_mode != "raw" for field in images.values()):
+            if any(
+                schema.kind == Kind.IMAGE and getattr(images.get(schema.name), "write_mode", None) != "raw"
+                for schema in schemas
+            ):
                 index_jpeg.load()
             with (
                 encoding(encoder, tasks, workers, self._start_method) as parcels,
@@ -131,7 +149,7 @@ class DatasetWriter:
                     builder.add(parcel)
                     sizer.observe(len(parcel.ledger), len(parcel.payload))
                     bar.update(len(parcel.ledger))
-            builder.finish({**self._labelling, "write_settings": json.loads(to_json(settings))})
+            builder.finish({"write_settings": json.loads(to_json(settings)), **self._recorded})
 
 
 def _refuse_constant(name: str) -> None:
@@ -152,8 +170,6 @@ def _checked_fields(fields: Mapping[str, Field], defaults: RGBImageField) -> dic
             raise TypeError(
                 f"Field {name!r} must be an instance from betonlite.fields, such as IntField(), not {field!r}."
             )
-        if hasattr(field, "encode"):
-            raise NotImplementedError(f"Field {name!r} defines encode(), but custom FFCV fields are not supported.")
         checked[name] = own = copy.copy(field)
         if isinstance(own, RGBImageField):
             own.max_resolution = defaults.max_resolution if own.max_resolution is None else own.max_resolution

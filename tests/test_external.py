@@ -1,5 +1,6 @@
 import gc
 import io
+import itertools
 import multiprocessing
 import pickle
 import threading
@@ -11,7 +12,7 @@ import pytest
 import torch
 from helpers import crop_and_resize, decode, distance, encode, picture, write
 from PIL import Image, ImageOps
-from torch.utils.data import DataLoader
+from torch.utils.data import DataLoader, TensorDataset
 
 from betonlite import ExternalSource, Loader, MixedSizesError, Pipeline, SampleError
 from betonlite.decoders import (
@@ -118,7 +119,7 @@ def test_a_bad_sample_is_named_and_the_pipeline_lives(sample, message):
     ("attempt", "error", "message"),
     [
         (lambda: whole().run(image=JPEG), TypeError, "expected a batch.* one bytes"),
-        (lambda: whole().run(image=PIXELS), ValueError, "looks like one image"),
+        (lambda: whole().run(image=PIXELS.transpose(2, 0, 1)), ValueError, "looks like one image"),
         (lambda: whole().run(image=[]), ValueError, "empty"),
         (lambda: whole().run(picture=[JPEG]), ValueError, r"no input 'picture', only \['image'\]"),
         (lambda: whole().run(image=[JPEG, PIXELS[1:]]), MixedSizesError, "sample 1 is 64x47"),
@@ -288,6 +289,34 @@ def test_device_images_of_several_sizes_are_cropped_where_they_are(gpu):
         values(decoder).run(x=given)
     with pytest.raises(SampleError, match="give device='cuda' to their decoder"):
         values(decoder, device="cuda").run(x=[JPEG])
+
+
+def test_cupys_stream_is_followed_and_left_as_it_was(gpu):
+    import cupy
+
+    stream, pipeline = cupy.cuda.Stream(non_blocking=True), values(JpegDistortion(5, p=0), device="cuda")
+    stream.use()
+    try:
+        [(mapped,)] = pipeline.map([cupy.asarray(PIXELS[None])])
+        assert np.array_equal(mapped.cpu()[0], PIXELS)
+        pipeline.run(x=cupy.asarray(PIXELS[None]))
+        assert cupy.cuda.get_current_stream().ptr == stream.ptr
+    finally:
+        cupy.cuda.Stream.null.use()
+
+
+def test_a_lone_input_from_a_dataloader_over_tuples():
+    assert [x.shape for (x,) in values().map(DataLoader(TensorDataset(torch.zeros(8, 5)), 4))] == [(4, 5)] * 2
+    assert next(whole().map(DataLoader([(JPEG,)] * 3, 3)))[0].shape == (3, 48, 64, 3)
+    with pytest.raises(ValueError, match=r"Got 2 values\. A pipeline of None skips"):
+        next(whole().map(DataLoader([(JPEG, 0)] * 3, 3)))
+
+
+def test_closing_ends_a_map():
+    results = (pipeline := values()).map(itertools.repeat([1]))
+    pipeline.close()
+    with pytest.raises(RuntimeError, match="closed"):
+        list(itertools.islice(results, 10))
 
 
 def test_map_uses_its_callers_gpu(emulated):

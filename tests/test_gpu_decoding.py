@@ -1,5 +1,6 @@
 """What holds on any GPU. Each test runs on the emulation, and on a real one if there is one."""
 
+import gc
 import pickle
 
 import numpy as np
@@ -35,10 +36,10 @@ def images_of(loader):
 
 
 def assert_near(on_gpu, on_cpu):
-    """By image. NVIDIA's own tests allow nvJPEG 6 levels from libjpeg, and our CPU resize is within 2 of Pillow."""
+    """By image. NVIDIA's own tests allow nvJPEG 6 levels from libjpeg, and our CPU resize is within 4 of Pillow."""
     distances = distance(on_gpu, on_cpu).reshape(len(on_gpu), -1)
     assert distances.mean(axis=1).max() < 1.5
-    assert distances.max() <= 8
+    assert distances.max() <= 6 + 4
 
 
 @pytest.mark.parametrize("roi", [True, False])
@@ -155,12 +156,16 @@ def test_memory_is_flat_over_5000_decodes(gpu, path):
     write(path, {"image": RGBImageField("jpg")}, [picture(32 + number, 90 - number, number) for number in range(50)])
     loading = {"indices": np.arange(1000) % 50, "order": OrderOption.RANDOM, "batches_ahead": 1}
     loader, used = loader_of(path, size=8, batch_size=50, loading=loading), []
+    held = []
     for _ in range(6):
         for _ in loader:
             torch.cuda.synchronize()
         # The driver's count includes what nvJPEG takes for itself.
         used.append(torch.cuda.memory_reserved() if gpu else -torch.cuda.mem_get_info()[0])
+        gc.collect()
+        held.append(torch.cuda.memory_allocated())
     assert routes(loader).total() == 6000
+    assert held[-1] == held[0]
     assert used[-1] - used[0] <= (6 * 50 * 8 * 8 * 3 if gpu else 8 << 20)  # two slots may keep three batches each
 
 
@@ -182,11 +187,11 @@ def test_to_device_anywhere_gives_the_hosts_values(gpu, mixed_file, before, non_
 
 
 def test_labels_go_to_a_gpu_and_back(gpu, mixed_file):
-    for back in ([], [ToDevice("cpu")]):
+    for back in ([], [ToDevice("cpu")], [ToDevice("cpu"), ToDevice("cuda")]):
         pipelines = {"image": None, "label": [ToTensor(), Squeeze(), ToDevice("cuda"), *back]}
         batches = [labels for (labels,) in Loader(mixed_file, 10, pipelines=pipelines)]
         assert [label for labels in batches for label in labels.tolist()] == list(range(50))
-        assert batches[0].is_cuda == (not back)
+        assert batches[0].is_cuda == (len(back) != 1)
 
 
 def test_a_gpu_loader_pickles_and_changes_size(gpu, mixed_file):
@@ -196,6 +201,15 @@ def test_a_gpu_loader_pickles_and_changes_size(gpu, mixed_file):
         assert images_of(loader).shape == (50, 16, 16, 3)
     decoder.output_size, loader.batch_size = 120, 50
     assert torch.equal(images_of(pickle.loads(pickle.dumps(loader))), images_of(loader))
+
+
+@pytest.mark.gpu
+@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
+def test_the_real_pynvjpeg(path):
+    pytest.importorskip("nvjpeg")
+    write(path, {"image": RGBImageField("jpg")}, [encode(picture(90, 70, seed), subsampling=0) for seed in range(4)])
+    assert_near(images_of(loader := loader_of(path, backend="pynvjpeg")), images_of(loader_of(path, device="cpu")))
+    assert routes(loader) == {"whole": 4}
 
 
 def test_doctor(gpu, capsys):

@@ -160,6 +160,19 @@ def test_a_huge_image_takes_its_room_once_and_up_front(emulated, path, rooms, mo
     assert rooms[-1].scratch < 2 * 900 * 900 * 3
 
 
+def test_nvjpeg_is_not_asked_for_a_huge_image_times_the_batch(emulated):
+    pipeline = Pipeline({"image": [ExternalSource(), CenterCropRGBImageDecoder(8, 1, device="cuda")]})
+    pipeline.run(image=[encode(picture(1500, 2000))])
+    pipeline.run(image=[encode(picture(32, 32))] * 256)
+    assert max(map(np.prod, emulated.nvjpeg.noted("preallocate"))) <= 1500 * 2000
+
+
+def test_falling_back_for_most_images_gets_a_warning(emulated, jpegs):
+    emulated.nvjpeg.refuses = lambda image: image.height == 150
+    with pytest.warns(UserWarning, match="so the CPU decodes them"):
+        images_of(loader_of(jpegs, size=4, batch_size=100, loading={"indices": [0] * 300}))
+
+
 def test_hints_size_the_scratch(emulated, jpegs, rooms):
     assert routes_of(jpegs, preallocate_width_hint=512, preallocate_height_hint=256) == {"region": 12}
     assert rooms[-1].scratch == 12 * 512 * 256 * 3

@@ -71,8 +71,12 @@ def test_the_crop_record_matches_its_struct():
 
 
 def test_the_real_library_loads_and_says_when_it_cannot_start():
-    [major] = evaluate('#include "nvjpeg.h"', ["NVJPEG_VER_MAJOR"], *compiler.nvjpeg_includes())
-    assert _nvjpeg_api.load_library().version().startswith(f"{major}.")  # torchvision may have loaded its own copy
+    import torchvision  # noqa: F401 - it loads an nvJPEG of its own
+
+    parts = [f"NVJPEG_VER_{part}" for part in ("MAJOR", "MINOR", "PATCH")]
+    assert _nvjpeg_api.load_library().version() == ".".join(
+        evaluate('#include "nvjpeg.h"', parts, *compiler.nvjpeg_includes())
+    )
     if not torch.cuda.is_available():
         with pytest.raises(RuntimeError, match=r"did not start on cuda:0: nvjpegCreateEx failed .* Update the NVIDIA"):
             _nvjpeg.nvjpeg_on(torch.device("cuda:0"))
@@ -82,6 +86,5 @@ def test_the_real_cupy_takes_our_kernels_and_streams():
     cupy = pytest.importorskip("cupy")
     kernel = _launch._kernel("render.cu", "render")  # it compiles only when launched
     assert (type(kernel), kernel.name, kernel.options) == (cupy.RawKernel, "render", _launch.OPTIONS)
-    foreign = _launch._Foreign(type("Stream", (), {"cuda_stream": 0}))
-    assert _launch.import_cupy().cuda.Stream.from_external(foreign).ptr == 0
+    assert _launch.as_cupy_stream(type("Stream", (), {"cuda_stream": 0})).ptr == 0
     assert not _launch.is_cupy_array(np.zeros(1))

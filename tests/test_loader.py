@@ -13,7 +13,7 @@ import torch
 from helpers import encode, overwrite, picture, write
 
 from betonlite import BetonError, Loader, OrderOption, SampleError
-from betonlite._pipeline.stage import Stage
+from betonlite._pipeline.stage import Transform
 from betonlite.decoders import FloatDecoder, IntDecoder, RandomResizedCropRGBImageDecoder
 from betonlite.fields import IntField, RGBImageField
 from betonlite.transforms import RandomHorizontalFlip, ToTensor
@@ -38,7 +38,7 @@ def loader_threads():
     return [thread for thread in threading.enumerate() if thread.name == "betonlite-loader"]
 
 
-class Calls(Stage):
+class Calls(Transform):
     def __init__(self, function):
         self.function = function
 
@@ -151,8 +151,8 @@ def test_decoding_leaves_the_gil_free(mixed_file):
 
     class Spy(RandomResizedCropRGBImageDecoder):
         def _crop(self, boxes, context):
-            share = context.executor.share
-            context.executor.share = lambda work, *n: share(lambda at: counters.append(at) or work(at), *n)
+            share = context.batch.executor.share
+            context.batch.executor.share = lambda work, *n: share(lambda at: counters.append(at) or work(at), *n)
 
     loader = Loader(mixed_file, 1000, 1, indices=[49] * 1000, pipelines={"image": [Spy(128)]})
     interval = sys.getswitchinterval()
@@ -259,14 +259,6 @@ def test_one_list_serves_two_fields_with_draws_of_their_own(path):
 def test_mistakes_in_pipelines(mixed_file, pipelines, message):
     with pytest.raises((TypeError, ValueError), match=message):
         Loader(mixed_file, 1, pipelines={**LABELS_ONLY, **pipelines})
-
-
-def test_an_ffcv_override_is_refused_rather_than_ignored(mixed_file):
-    class Custom(RandomResizedCropRGBImageDecoder):
-        get_crop_generator = None
-
-    with pytest.raises(NotImplementedError, match="Custom"):
-        Loader(mixed_file, 1, pipelines={"image": [Custom(8)]})
 
 
 def test_an_empty_epoch_warns(mixed_file):

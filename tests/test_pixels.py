@@ -22,7 +22,7 @@ class GivenBoxes(CenterCropRGBImageDecoder):
         self.boxes = np.array(boxes)
 
     def _crop(self, boxes, context):
-        boxes[:] = self.boxes[context.positions]
+        boxes[:] = self.boxes[context.batch.positions]
 
 
 def some_boxes(height, width, count=12):

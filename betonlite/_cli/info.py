@@ -5,8 +5,8 @@ import json
 
 import numpy as np
 
-from .. import Reader
 from .._format.column import Column
+from .._format.file import BetonFile
 from .._format.schema import ARRAY_KINDS, SCALAR_KINDS, Kind
 from .text import byte_size, printable
 
@@ -19,8 +19,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
-    reader = Reader(options.file)
-    file, extension = reader._file, reader._file.extension
+    file = BetonFile(options.file)
+    extension, meta = file.extension, file.extension.meta if file.extension else {}
     added = f"betonlite extension {extension.version}" if extension else "plain FFCV: no seek indexes or checksums"
     lines = [
         f"file      {file.path}",
@@ -28,13 +28,13 @@ def run(options: argparse.Namespace) -> None:
         f"size      {byte_size(len(file.data))}, in pages of {file.page_size >> 20} MiB",
         f"samples   {file.num_samples:,}",
     ]
-    if names := reader.class_names:
+    if names := meta.get("class_names"):
         lines.append(
             f"classes   {len(names):,}: {', '.join(names[:_CLASSES_SHOWN])}{', ...' * (len(names) > _CLASSES_SHOWN)}"
         )
-    if reader.user_metadata:
-        lines.append(f"metadata  {json.dumps(reader.user_metadata, ensure_ascii=False)}")
-    settings = (reader._recorded("write_settings") or {}).get("fields", {})
+    if meta.get("user_metadata"):
+        lines.append(f"metadata  {json.dumps(meta['user_metadata'], ensure_ascii=False)}")
+    settings = (meta.get("write_settings") or {}).get("fields", {})
     for name, column in file.columns.items():
         lines.append(f"field     {name}: {_describe(column)}")
         if name in settings:
@@ -47,7 +47,7 @@ def _describe(column: Column) -> str:
     schema, kind = column.schema, column.schema.kind.name.lower()
     if schema.kind in ARRAY_KINDS:
         return f"{kind}, {schema.dtype} of shape {schema.shape}"
-    if not len(column.cells):
+    if not len(column.cells) or schema.kind == Kind.CUSTOM:
         return kind
     if schema.kind in SCALAR_KINDS:
         return f"{kind}, from {column.cells.min()} to {column.cells.max()}"

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Sequence
 from typing import Any
 
@@ -27,7 +26,7 @@ def _bad_sample(name: str, number: int, error: Exception) -> SampleError:
 
 
 def take_on_host(name: str, samples: Sequence[Any], copies: bool) -> list[Any]:
-    """Each sample as bytes, a path, or contiguous (H, W, 3) pixels; with `copies`, none is the caller's to change."""
+    """Each sample as bytes, or as contiguous (H, W, 3) pixels; with `copies`, none is the caller's to change."""
     taken: list[Any] = []
     for number, sample in enumerate(samples):
         try:
@@ -38,8 +37,6 @@ def take_on_host(name: str, samples: Sequence[Any], copies: bool) -> list[Any]:
 
 
 def _take(sample: Any, copies: bool) -> Any:
-    if isinstance(sample, str | os.PathLike):
-        return sample
     if (encoded := encoded_bytes(sample)) is not None:
         return encoded
     pixels = sample.numpy() if isinstance(sample, torch.Tensor) and sample.dtype == torch.uint8 else sample
@@ -48,14 +45,8 @@ def _take(sample: Any, copies: bool) -> Any:
     return np.asarray(to_rgb(ImageSource(sample, None, False).pixels()))
 
 
-def host_images(name: str, taken: list[Any], exif_orientation: bool, share: Share) -> HeldImages:
+def host_images(name: str, samples: list[Any], exif_orientation: bool, share: Share) -> HeldImages:
     """Find each image's size. Pillow opens only those that the kernels do not decode, or that may be rotated."""
-    samples = list(taken)
-    for number, sample in enumerate(samples):
-        try:
-            samples[number] = encoded_bytes(sample) if isinstance(sample, str | os.PathLike) else sample
-        except OSError as error:
-            raise _bad_sample(name, number, error) from error
     arrays = [np.frombuffer(sample, np.uint8) if isinstance(sample, bytes) else sample for sample in samples]
     addresses = np.array([array.ctypes.data for array in arrays], np.int64)
     probes = read_headers(addresses, np.array([array.size * (array.ndim == 1) for array in arrays], np.int64), share)

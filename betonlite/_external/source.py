@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -14,10 +15,11 @@ from PIL import Image
 from torch.utils import dlpack
 
 from .._pipeline.stage import Context, Decoder, Source, Spec, torch_dtype
+from .._render.images import Images
 from .._render.recipe import Share
 from ..cuda._devices import check_device, cpu_or_cuda
 from ..cuda._distortion import gpu_of
-from ..cuda._launch import following_torch, import_cupy, is_cupy_array
+from ..cuda._launch import as_cupy_stream, import_cupy, is_cupy_array, on_gpu
 from ..cuda._transfer import InFlight, send, take_off
 from ..errors import SampleError
 from .images import ORIGIN, device_images, host_images, take_on_host
@@ -29,28 +31,27 @@ class Intake(NamedTuple):
     """A batch that no longer depends on the caller's thread or stream."""
 
     size: int
-    source: Callable[[Share], Source]  # the slow part, left to whoever runs the batch
+    images: Callable[[Share], Images] | None = None  # the slow part, left to whoever runs the batch
+    values: Any = None  # if there is no decoder
+    is_lent: bool = False
 
 
 @dataclass(frozen=True)
-class _Values(Source):
-    batch: Any
-    is_lent: bool
+class GivenSource(Source):
+    intake: Intake
 
 
 class AsGiven(Decoder):
     """Stands in for a decoder, where a pipeline has none."""
 
-    def _plan(self, source: _Values) -> Spec:
-        self._lends = source.is_lent
-        if isinstance(source.batch, InFlight):
-            return Spec(
-                tuple(source.batch.tensor.shape[1:]), source.batch.tensor.dtype, device=source.batch.tensor.device
-            )
-        return Spec(tuple(source.batch.shape[1:]), source.batch.dtype)
+    def _plan(self, source: GivenSource) -> Spec:
+        self._lends, values = source.intake.is_lent, source.intake.values
+        if isinstance(values, InFlight):
+            return Spec(tuple(values.tensor.shape[1:]), values.tensor.dtype, device=values.tensor.device)
+        return Spec(tuple(values.shape[1:]), values.dtype)
 
     def _run(self, context: Context) -> Any:
-        return context.source.batch
+        return context.source.intake.values
 
 
 class ExternalSource:
@@ -87,8 +88,8 @@ class ExternalSource:
         is_array = (isinstance(data, np.ndarray | torch.Tensor) or is_cupy_array(data)) and data.ndim > 0
         if isinstance(data, _ONE_IMAGE) or not (is_array or isinstance(data, Sequence)):
             raise TypeError(f"{where}: expected a batch, as a list or an array, but got one {type(data).__name__}.")
-        if as_images and is_array and data.ndim == 3 and data.shape[2] == 3:
-            raise ValueError(f"{where}: {tuple(data.shape)} looks like one image. Give a batch, such as [image].")
+        if as_images and is_array and data.ndim == 3:
+            raise ValueError(f"{where}: {tuple(data.shape)} looks like one image. Give a list, or (B, H, W, C).")
         if not len(data):
             raise ValueError(f"{where}: the batch is empty.")
         if is_array and data.dtype == object:
@@ -96,20 +97,17 @@ class ExternalSource:
         for number, part in enumerate([data] if is_array else data):
             self._check(name, number, part, as_images)
 
-        ids, copies = np.arange(len(data), dtype=np.int64), not (self.no_copy or (as_images and is_used_at_once))
+        copies = not (self.no_copy or (as_images and is_used_at_once))
         if self.device is not None:
             data, copies = self._to_gpu(name, data, is_array, copies), False
         if as_images and self.device is None:
-            taken, turns = take_on_host(name, data, copies), self.exif_orientation
-            return Intake(len(ids), lambda share: Source(ORIGIN, name, ids, host_images(name, taken, turns, share)))
+            taken = take_on_host(name, data, copies)
+            return Intake(len(data), functools.partial(host_images, name, taken, self.exif_orientation))
         if as_images:
-            source = Source(ORIGIN, name, ids, device_images(name, list(data)))
-        else:
-            batch = _own(data, copies) if is_array else _stacked(name, data)
-            source = _Values(
-                ORIGIN, name, ids, None, take_off(batch) if self.device else batch, is_array and self.no_copy
-            )
-        return Intake(len(ids), lambda share: source)
+            images = device_images(name, list(data))
+            return Intake(len(data), lambda share: images)
+        batch = _own(data, copies) if is_array else _stacked(name, data)
+        return Intake(len(data), None, take_off(batch) if self.device else batch, is_array and self.no_copy)
 
     def _check(self, name: str, number: int, part: Any, as_images: bool) -> None:
         problem, is_encoded = None, isinstance(part, _ONE_IMAGE)
@@ -144,9 +142,8 @@ class ExternalSource:
                 with torch.cuda.device(device):
                     tensors.append(_own(_from_cupy(part) if is_cupy_array(part) else part, copies))
         if copies and any(map(is_cupy_array, parts)):  # the caller may now write to them, on CuPy's stream
-            with following_torch(device) as stream:
-                copied = stream.record()
-            with import_cupy().cuda.Device(device.index):
+            with on_gpu(device.index):
+                copied = as_cupy_stream(torch.cuda.current_stream()).record()
                 import_cupy().cuda.get_current_stream().wait_event(copied)
         return tensors[0] if is_array else tensors
 

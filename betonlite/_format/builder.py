@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from .._kernels.checksum import xxh64
 from . import records
 from .parcel import Parcel, ledger_type
-from .schema import SCALAR_KINDS, FieldSchema, Kind, row_type, rows_start, to_descriptors
+from .schema import FieldSchema, Kind, row_type, rows_start, to_descriptors
 
 _COPY_BYTES = 1 << 22
 _LEDGER_BYTES = 1 << 22  # read at a time
@@ -30,7 +30,7 @@ class FileBuilder:
     ) -> None:
         self._file, self._spill, self._fields, self._page_size = file, spill, fields, page_size
         self._row_type, self._ledger_type = row_type(fields), ledger_type(fields)
-        self._stored = [(number, field) for number, field in enumerate(fields) if field.kind not in SCALAR_KINDS]
+        self._stored = [(number, field) for number, field in enumerate(fields) if field.has_pointer]
         self._count = 0
         self._data_start = self._end = self._rows_end(expected)
         file.write(self._front(alloc_table_ptr=0))  # zero marks the file as unfinished
@@ -58,7 +58,10 @@ class FileBuilder:
         trailer["rows_crc"] = self._write(self._rows(ledger) for ledger in self._ledgers())
 
         self._file.seek(self._end)
-        text = json.dumps({"field_names": [field.name for field in self._fields], **meta}, allow_nan=False)
+        meta = {"field_names": [field.name for field in self._fields], **meta}
+        if custom := {f.name: [f.cell.itemsize, f.cell.alignment] for f in self._fields if f.kind == Kind.CUSTOM}:
+            meta["custom_cells"] = custom
+        text = json.dumps(meta, allow_nan=False)
         sections = [
             self._write_section(records.META, records.WHOLE_FILE, [np.frombuffer(text.encode(), np.uint8)]),
             self._write_section(records.SUMS, records.WHOLE_FILE, map(self._sums, self._ledgers())),
@@ -73,8 +76,8 @@ class FileBuilder:
         alloc_table_ptr = -(-(self._file.tell() + trailer.nbytes) // 8) * 8
         self._file.seek(alloc_table_ptr)
         trailer["allocations_crc"] = self._write(self._allocations())
-        front = self._front(alloc_table_ptr)
-        trailer["num_allocations"], trailer["data_end"] = self._count * len(self._stored), self._end
+        trailer["num_allocations"] = (self._file.tell() - alloc_table_ptr) // records.ALLOCATION.itemsize
+        trailer["data_end"], front = self._end, self._front(alloc_table_ptr)
         trailer["front_crc"], trailer["version"], trailer["magic"] = (
             zlib.crc32(front),
             records.EXTENSION_VERSION,
@@ -92,7 +95,8 @@ class FileBuilder:
     def _front(self, alloc_table_ptr: int) -> bytes:
         header = (records.FFCV_VERSION, len(self._fields), self._page_size, self._count, alloc_table_ptr)
         front = bytearray(np.array(header, records.HEADER).tobytes() + to_descriptors(self._fields).tobytes())
-        front[records.FRONT_MARK] = records.MAGIC
+        if self._fields[0].kind != Kind.CUSTOM:  # whose arguments are all its own
+            front[records.FRONT_MARK] = records.MAGIC
         return bytes(front)
 
     def _place(self, size: int) -> int:
@@ -150,6 +154,9 @@ class FileBuilder:
             rows[name] = ledger["row"][name]
         for number, field in self._stored:
             field.pointers(rows[f"f{number}"])[:] += ledger["ptr"]
+        samples, places = _loose_places(ledger, rows.itemsize)
+        moved = rows.view(np.uint8)[places].view("<u8")[:, 0] + ledger["ptr"][samples]
+        rows.view(np.uint8)[places] = moved.view(np.uint8).reshape(-1, 8)
         return rows
 
     def _sums(self, ledger: NDArray[Any]) -> NDArray[Any]:
@@ -166,8 +173,23 @@ class FileBuilder:
             for place, (number, field) in enumerate(self._stored):
                 table["ptr"][:, place] = ledger["ptr"] + field.pointers(ledger["row"][f"f{number}"])
                 table["size"][:, place] = ledger["sizes"][:, number]
+            samples, places = _loose_places(ledger, self._row_type.itemsize)
+            sizes, custom = (
+                ledger["loose"]["size"][ledger["loose"]["end"] > 0],
+                np.empty(len(samples), records.ALLOCATION),
+            )
+            custom["sample_id"], custom["size"] = first + samples, sizes
+            if len(samples):
+                custom["ptr"] = self._rows(ledger).view(np.uint8)[places].view("<u8")[:, 0]
             first += len(ledger)
-            yield table.ravel()
+            both = np.concatenate([table.ravel(), custom[sizes >= 0]])
+            yield both[np.argsort(both["sample_id"], kind="stable")]
+
+
+def _loose_places(ledger: NDArray[Any], row_size: int) -> tuple[NDArray[np.intp], NDArray[np.int64]]:
+    """For each pointer in a custom cell: its sample, and its eight bytes among those of the ledger's rows."""
+    samples, slots = np.nonzero(ledger["loose"]["end"])
+    return samples, (samples * row_size + ledger["loose"]["end"][samples, slots])[:, None] + np.arange(-8, 0)
 
 
 def _seek_entries(ledger: NDArray[Any], number: int) -> NDArray[Any]:

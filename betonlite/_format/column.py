@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from . import records
 from .extension import Damaged
-from .schema import ARRAY_KINDS, BYTES_KINDS, SCALAR_KINDS, FieldSchema, Kind
+from .schema import ARRAY_KINDS, BYTES_KINDS, FieldSchema, Kind
 
 Ids = NDArray[np.int64]
 
@@ -60,7 +60,7 @@ class Column:
 
     def check(self, data_start: int, data_end: int) -> None:
         """Make sure that every value lies in the data pages. The kernels rely on this."""
-        if self.schema.kind in SCALAR_KINDS:
+        if not self.schema.has_pointer:
             return
         for first in range(0, len(self.cells), records.TABLE_STEP):
             part = slice(first, first + records.TABLE_STEP)

@@ -30,6 +30,14 @@ class Extension:
     sums: NDArray[Any]  # SAMPLE_SUM by sample
     seek_entries: dict[int, NDArray[Any]]  # SEEK_ENTRY by sample, for each image field's number
 
+    def custom_cell(self, name: str) -> np.dtype[Any]:
+        """A stand-in for a custom field's cell, of the same size and alignment."""
+        try:
+            size, alignment = self.meta["custom_cells"][name]
+            return np.dtype([("cell", f"u{alignment}", size // alignment)], align=True)
+        except (KeyError, TypeError, ValueError, ZeroDivisionError):
+            raise Damaged(f"its META section does not describe the custom field {name!r}") from None
+
 
 def read_extension(data: NDArray[np.uint8], header: Any, rows_start: int) -> Extension | None:
     """None for a plain FFCV file. Checks every table but the rows."""

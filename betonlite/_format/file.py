@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 import mmap
 import os
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -14,15 +16,30 @@ from ..errors import FormatError, SampleError
 from . import records
 from .column import Column, lie_within, seek_entries_from_allocations
 from .extension import Damaged, Unsupported, check_crc, read_extension
-from .schema import CUSTOM_TYPE_ID, Kind, from_descriptor, row_type, rows_start, short_name
+from .schema import FieldSchema, Kind, from_descriptor, row_type, rows_start, short_name
 
 RESTORE_ADVICE = "Restore the file from a copy, or write it again."
+CustomSchemas = Callable[[str, NDArray[np.uint8]], FieldSchema | None]
+
+
+class MissingFieldError(FormatError, ValueError):
+    """A ValueError too, as in FFCV."""
+
+    @classmethod
+    def about(cls, path: str, name: str) -> MissingFieldError:
+        return cls(
+            f"{path}: field {name!r} has a custom type. Give its class, as custom_fields={{{name!r}: ItsField}}."
+        )
 
 
 class BetonFile:
-    """A read-only mapping, safe to share between threads. It stays mapped while any array that views it lives."""
+    """A read-only mapping, safe to share between threads. It stays mapped while any array that views it lives.
 
-    def __init__(self, path: str | os.PathLike[str]) -> None:
+    `custom` gives a field's schema from its name and arguments, or None to leave that to the file.
+    """
+
+    def __init__(self, path: str | os.PathLike[str], custom: CustomSchemas | None = None) -> None:
+        self._custom = custom
         self.path, self._absolute_path = os.fspath(path), os.path.abspath(path)
         try:
             self.data = _map(self.path)
@@ -34,7 +51,7 @@ class BetonFile:
         self.address: int = self.data.ctypes.data
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return BetonFile, (self._absolute_path,), self._fingerprint
+        return BetonFile, (self._absolute_path, self._custom), self._fingerprint
 
     def __setstate__(self, fingerprint: tuple[int, bytes]) -> None:
         if fingerprint != self._fingerprint:
@@ -44,6 +61,22 @@ class BetonFile:
         """A read-only view of one stored value."""
         (offset,), (size,), _ = column.extents(slice(sample, sample + 1))
         return self.data[offset : offset + size]
+
+    def sample_offsets(self, ids: NDArray[np.int64]) -> NDArray[np.int64]:
+        """About where each sample's data lies."""
+        if self.extension is not None and self.extension.data_end > self._data_range[0]:
+            return self.extension.sums["ptr"][ids].astype(np.int64)
+        for column in self.columns.values():
+            if column.schema.has_pointer:
+                return column.schema.pointers(column.cells)[ids].astype(np.int64)
+        return ids * self._row_size
+
+    @functools.cached_property
+    def sorted_allocations(self) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+        """The start and size of every value, by start and then by size."""
+        starts, sizes = (self.allocations[name].astype(np.int64) for name in ("ptr", "size"))
+        order = np.lexsort((sizes, starts))
+        return starts[order], sizes[order]
 
     def check_samples(self, ids: NDArray[np.int64], field: str | None = None) -> None:
         """Raise SampleError for the first sample that fails its checksum. A plain FFCV file has none to fail."""
@@ -66,17 +99,11 @@ class BetonFile:
 
         descriptors = data[records.HEADER.itemsize : self._rows_start].view(records.DESCRIPTOR)
         names = self.extension.meta["field_names"] if self.extension else list(map(short_name, descriptors))
-        if CUSTOM_TYPE_ID in descriptors["type_id"]:
-            name = names[descriptors["type_id"].tolist().index(CUSTOM_TYPE_ID)]
-            raise Unsupported(f"field {name!r} has a custom FFCV type. Write it with one of the built-in fields")
         if len(set(names)) < len(names):
             raise Unsupported(
                 f"its field names {names} repeat, as FFCV cuts them to 16 bytes. Write it again with betonlite"
             )
-        try:
-            fields = [from_descriptor(descriptor, name) for descriptor, name in zip(descriptors, names, strict=True)]
-        except ValueError as reason:
-            raise Damaged(reason) from None
+        fields = [self._schema(descriptor, name) for descriptor, name in zip(descriptors, names, strict=True)]
 
         row = row_type(fields)
         self._row_size = row.itemsize
@@ -89,19 +116,45 @@ class BetonFile:
             check_crc(rows, self.extension.rows_crc, "table of rows")
             _check_sums(self.extension.sums, data_start, data_end)
         else:
-            stored = sum(field.kind not in (Kind.INT, Kind.FLOAT) for field in fields)
-            if len(data) - table_start != self.num_samples * stored * records.ALLOCATION.itemsize:
+            listed, left_over = divmod(len(data) - table_start, records.ALLOCATION.itemsize)
+            surplus = listed - self.num_samples * sum(field.has_pointer for field in fields)
+            if left_over or surplus < 0 or (surplus and Kind.CUSTOM not in descriptors["type_id"]):
                 raise Damaged("its allocation table is truncated, or does not match its rows")
+        self.rows: NDArray[Any] = rows.view(row)
+        self.allocations: NDArray[Any] = data[table_start:].view(records.ALLOCATION)
+        self._data_range = data_start, data_end
 
         self.columns: dict[str, Column] = {}
         for number, field in enumerate(fields):
-            cells, entries = rows.view(row)[f"f{number}"], None
+            cells, entries = self.rows[f"f{number}"], None
             if field.kind == Kind.IMAGE:
                 entries = self.extension.seek_entries.get(number) if self.extension else None
                 if entries is None:
-                    entries = seek_entries_from_allocations(cells, data[table_start:].view(records.ALLOCATION))
+                    entries = seek_entries_from_allocations(cells, self.allocations)
             self.columns[field.name] = Column(field, cells, entries)
             self.columns[field.name].check(data_start, data_end)
+
+    def _schema(self, descriptor: Any, name: str) -> FieldSchema:
+        given = self._custom(name, descriptor["arguments"]) if self._custom else None
+        if descriptor["type_id"] != Kind.CUSTOM:
+            try:
+                return from_descriptor(descriptor, name)
+            except ValueError as reason:
+                raise Damaged(reason) from None
+        recorded = self.extension.custom_cell(name) if self.extension else None
+        if given is None and recorded is not None:
+            return FieldSchema.custom(name, recorded)
+        if given is None:
+            raise MissingFieldError.about(self.path, name)
+        if recorded is not None and (recorded.itemsize, recorded.alignment) != (
+            given.cell.itemsize,
+            given.cell.alignment,
+        ):
+            raise Unsupported(
+                f"field {name!r} was written with a metadata_type of {recorded.itemsize} bytes, which {given.cell} "
+                "does not match. Give the class that wrote it"
+            )
+        return given
 
 
 def _map(path: str) -> NDArray[np.uint8]:

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 from numpy.typing import NDArray
 
 from .._kernels.checksum import xxh64
 from .records import JPEG_MODE, RAW_MODE
-from .schema import ARRAY_KINDS, SCALAR_KINDS, FieldSchema, row_type
+from .schema import ARRAY_KINDS, SCALAR_KINDS, FieldSchema, Kind, row_type
 
 
 class StoredImage(NamedTuple):
@@ -21,7 +21,25 @@ class StoredImage(NamedTuple):
     seek_index: bytes = b""
 
 
-Stored = int | float | bytes | StoredImage
+class StoredCustom(NamedTuple):
+    cell: bytes  # its pointers count from the start of `data`
+    data: bytes
+    pointers: list[tuple[int, int]]  # where each stands in the cell, and the size allocated there or else -1
+
+
+Stored = int | float | bytes | StoredImage | StoredCustom
+# A pointer in a custom cell. `end` is where it ends in the row, and 0 in an entry that is not used.
+LOOSE_POINTER = np.dtype([("end", "<i8"), ("size", "<i8")])
+
+
+_NONE_LOOSE = np.zeros(0, LOOSE_POINTER)
+
+
+def cell_of(kind: Kind, value: Any, address: int) -> Any:
+    """The cell for a built-in field's stored value."""
+    if kind == Kind.IMAGE:
+        return JPEG_MODE if value.is_jpeg else RAW_MODE, value.width, value.height, address
+    return value if kind in SCALAR_KINDS else address if kind in ARRAY_KINDS else (address, len(value))
 
 
 class Parcel(NamedTuple):
@@ -42,6 +60,7 @@ def ledger_type(fields: Sequence[FieldSchema]) -> np.dtype[Any]:
             ("checksum", "<u8"),
             ("sizes", "<u8", per_field),
             ("index_sizes", "<u4", per_field),
+            ("loose", LOOSE_POINTER, (sum(field.cell.itemsize // 8 for field in fields if field.kind == Kind.CUSTOM),)),
         ]
     )
 
@@ -51,6 +70,7 @@ class ParcelPacker:
         self._fields, self._ledger_type = fields, ledger_type(fields)
         self._entries: list[tuple[Any, ...]] = []
         self._pieces: list[bytes] = []
+        self._has_custom = any(field.kind == Kind.CUSTOM for field in fields)
         self.size = 0
 
     def __len__(self) -> int:
@@ -60,24 +80,31 @@ class ParcelPacker:
         """Append one sample, given as a stored value for each field."""
         cells: list[Any] = []
         sizes, index_sizes, offset = [], [], 0
-        for field, value in zip(self._fields, values, strict=True):
-            data = index = b""
-            if isinstance(value, StoredImage):
-                data, index = value.data, value.seek_index
-                cells.append((JPEG_MODE if value.is_jpeg else RAW_MODE, value.width, value.height, offset))
-            elif isinstance(value, bytes):
-                data = value
-                cells.append(offset if field.kind in ARRAY_KINDS else (offset, len(data)))
+        loose = np.zeros(self._ledger_type["loose"].shape, LOOSE_POINTER) if self._has_custom else _NONE_LOOSE
+        for number, (field, value) in enumerate(zip(self._fields, values, strict=True)):
+            data = value.data if isinstance(value, tuple) else value if isinstance(value, bytes) else b""
+            index = value.seek_index if isinstance(value, StoredImage) else b""
+            if isinstance(value, StoredCustom):
+                cells.append(self._custom_cell(number, value, offset, loose))
             else:
-                cells.append(value)
+                cells.append(cell_of(field.kind, value, offset))
             sizes.append(len(data))
             index_sizes.append(len(index))
-            if field.kind not in SCALAR_KINDS:
-                data = data or b"\0"  # FFCV finds a size by its pointer, so no two values may share one
-                self._pieces += (data, index)
-                offset += len(data) + len(index)
-        self._entries.append((tuple(cells), self.size, offset, 0, sizes, index_sizes))
+            if not data and field.kind not in (*SCALAR_KINDS, Kind.CUSTOM):
+                data = b"\0"  # FFCV finds a size by its pointer, so no two values may share one
+            self._pieces += (data, index)
+            offset += len(data) + len(index)
+        self._entries.append((tuple(cells), self.size, offset, 0, sizes, index_sizes, loose))
         self.size += offset
+
+    def _custom_cell(self, number: int, value: StoredCustom, offset: int, loose: Any) -> Any:
+        """Its pointers are made to count from the sample's start, and are noted in `loose`."""
+        cell, row = np.frombuffer(bytearray(value.cell), np.uint8), cast(Any, self._ledger_type["row"])
+        cell_start = row.fields[f"f{number}"][1]
+        for slot, (at, size) in enumerate(value.pointers, int(np.count_nonzero(loose["end"]))):
+            cell[at : at + 8].view("<u8")[0] += np.uint64(offset)
+            loose[slot] = cell_start + at + 8, size
+        return np.frombuffer(cell, self._fields[number].cell)[0]
 
     def take(self) -> Parcel:
         """The samples added since the last call."""

@@ -15,8 +15,6 @@ from numpy.typing import NDArray
 
 from .records import ARRAY_ARGUMENTS, BYTES_CELL, DESCRIPTOR, HEADER, IMAGE_CELL
 
-CUSTOM_TYPE_ID = 255
-
 
 class Kind(enum.IntEnum):
     """FFCV's type ids."""
@@ -28,6 +26,7 @@ class Kind(enum.IntEnum):
     ARRAY = 4
     JSON = 5
     TENSOR = 6
+    CUSTOM = 255
 
 
 SCALAR_KINDS, BYTES_KINDS, ARRAY_KINDS = (Kind.FLOAT, Kind.INT), (Kind.BYTES, Kind.JSON), (Kind.ARRAY, Kind.TENSOR)
@@ -44,8 +43,24 @@ _CELLS: dict[Kind, np.dtype[Any]] = {
 class FieldSchema:
     name: str
     kind: Kind
-    dtype: np.dtype[Any] = np.dtype("u1")  # noqa: RUF009 - with `shape`, for arrays and tensors only
+    dtype: np.dtype[Any] = np.dtype("u1")  # noqa: RUF009 - an array's elements, or a custom field's cell
     shape: tuple[int, ...] = ()
+    arguments: bytes = b""  # a custom field's
+
+    @staticmethod
+    def custom(name: str, cell: np.dtype[Any], arguments: bytes = b"") -> FieldSchema:
+        if cell.hasobject or not cell.itemsize:
+            raise TypeError(f"Field {name!r}: metadata_type must be a dtype of fixed size without objects, not {cell}.")
+        return FieldSchema(name, Kind.CUSTOM, cell, (), arguments)
+
+    @property
+    def cell(self) -> np.dtype[Any]:
+        return self.dtype if self.kind == Kind.CUSTOM else _CELLS[self.kind]
+
+    @property
+    def has_pointer(self) -> bool:
+        """Whether it is a built-in field whose value lies in the data pages."""
+        return self.kind not in (*SCALAR_KINDS, Kind.CUSTOM)
 
     @property
     def array_bytes(self) -> int:
@@ -58,7 +73,7 @@ class FieldSchema:
 
 def row_type(fields: Sequence[FieldSchema]) -> np.dtype[Any]:
     """Cells are named f0, f1 and so on. Plain numbers align to eight bytes; structured cells are packed."""
-    return np.dtype([(f"f{number}", _CELLS[field.kind]) for number, field in enumerate(fields)], align=True)
+    return np.dtype([(f"f{number}", field.cell) for number, field in enumerate(fields)], align=True)
 
 
 def rows_start(num_fields: int) -> int:
@@ -75,6 +90,8 @@ def to_descriptors(fields: Sequence[FieldSchema]) -> NDArray[Any]:
             fixed = np.array((field.shape + (0,) * (32 - len(field.shape)), len(text)), ARRAY_ARGUMENTS)
             packed = np.frombuffer(fixed.tobytes() + text, np.uint8)
             arguments[: len(packed)] = packed
+        elif field.kind == Kind.CUSTOM:
+            arguments[:] = np.frombuffer(field.arguments, np.uint8)
     return descriptors
 
 

@@ -21,7 +21,7 @@ class BufferPool:
     def take(self, shape: tuple[int, ...], dtype: DTypeLike, capacity: int) -> NDArray[Any]:
         """An uninitialised array, in a buffer with room for `capacity` along its first axis."""
         item = np.dtype(dtype)
-        size = capacity * math.prod(shape[1:]) * item.itemsize + _ALIGNMENT
+        size = max(capacity, shape[0]) * math.prod(shape[1:]) * item.itemsize + _ALIGNMENT
         try:
             while len(memory := self._spare.pop()) != size:
                 pass  # left over from another output size
@@ -38,7 +38,13 @@ class _Lease:
     ) -> None:
         self._memory, self._home = memory, home
         address = memory.ctypes.data + -memory.ctypes.data % _ALIGNMENT
-        self.__array_interface__ = {"version": 3, "shape": shape, "typestr": dtype.str, "data": (address, False)}
+        self.__array_interface__ = {
+            "version": 3,
+            "shape": shape,
+            "typestr": dtype.str,
+            "descr": dtype.descr,
+            "data": (address, False),
+        }
 
     def __del__(self) -> None:
         self._home.append(self._memory)

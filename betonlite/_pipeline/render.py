@@ -13,10 +13,10 @@ from .._render.images import HeldImages
 from .._render.recipe import ELEMENTS, Recipe
 from ..cuda._renderer import GpuRenderer
 from ..cuda._transfer import InFlight, render_and_upload
-from .stage import Context, Spec, Stage, torch_dtype
+from .stage import Context, Spec, Transform, torch_dtype
 
 
-class Render(Stage):
+class Render(Transform):
     """The planner puts this where a pipeline first needs pixels. A batch for a GPU comes out as InFlight."""
 
     def __init__(self, renderer: GpuRenderer | None) -> None:
@@ -28,7 +28,7 @@ class Render(Stage):
 
     def _run(self, batch: Recipe, context: Context) -> Any:
         spec, dtype = context.spec, torch_dtype(context.spec.dtype)
-        height, width = spec.shape[1:] if spec.channels_first else spec.shape[:2]
+        height, width, _ = spec.image_shape
         if spec.device is not None:
             if self._renderer is not None:
                 sent = self._renderer.render(batch, (height, width), dtype, context.share)

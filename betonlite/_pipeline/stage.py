@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import abc
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar
 
 import numpy as np
@@ -30,6 +30,25 @@ class Spec:
     channels_first: bool = False
     device: torch.device | None = None  # None on the host
 
+    def normalised(self) -> Spec:
+        """With the loose types that user code gives made exact."""
+        dtype = self.dtype if isinstance(self.dtype, torch.dtype) else np.dtype(self.dtype)
+        device = None if self.device is None or torch.device(self.device).type == "cpu" else torch.device(self.device)
+        return replace(self, shape=tuple(map(int, self.shape)), dtype=dtype, device=device)
+
+    def laid_out_like(self, before: Spec) -> Spec:
+        """For user code that does not say where the channels are: where they were, unless the shape shows otherwise."""
+        first, last = (len(self.shape) == 3 and self.shape[axis] in (1, 3) for axis in (0, 2))
+        is_plain = first != last and self.shape != before.shape
+        return replace(self, channels_first=first if is_plain else before.channels_first)
+
+    @property
+    def image_shape(self) -> tuple[int, int, int]:
+        """(height, width, channels), whatever the layout."""
+        self.check_image()
+        first, second, third = self.shape
+        return (second, third, first) if self.channels_first else (first, second, third)
+
     def as_tensor(self) -> Spec:
         return replace(self, dtype=torch_dtype(self.dtype))
 
@@ -46,6 +65,8 @@ class Source:
     name: str
     indices: NDArray[np.int64]
     images: Images | None
+    threads: int
+    code: dict[Any, Any]  # where stages keep what they compiled, from epoch to epoch
 
     @property
     def where(self) -> str:
@@ -56,6 +77,18 @@ class Source:
 class FileSource(Source):
     file: BetonFile
     column: Column
+    handler: Any  # the Field
+
+
+@dataclass(frozen=True)
+class Batch:
+    """Which samples to load, who helps, and what the pipelines have made of them so far."""
+
+    ids: NDArray[np.int64]
+    positions: NDArray[np.int64]  # in the epoch's order
+    executor: Executor
+    outputs: dict[str, Any] = field(default_factory=dict)
+    shared: dict[Any, Any] = field(default_factory=dict)  # for stages that stand in several pipelines
 
 
 @dataclass(frozen=True)
@@ -64,17 +97,25 @@ class Context:
 
     source: Any  # the kind of Source that the pipeline's decoder reads
     spec: Spec  # of this stage's output
-    ids: NDArray[np.int64]
-    positions: NDArray[np.int64]  # in the epoch's order
+    batch: Batch
     key: int
     pool: BufferPool
     batch_size: int
-    executor: Executor
+
+    @property
+    def ids(self) -> NDArray[np.int64]:
+        """The numbers by which the source finds the samples."""
+        return self.batch.ids
+
+    @property
+    def sample_ids(self) -> NDArray[np.int64]:
+        """The numbers by which the user knows them."""
+        return self.batch.ids if isinstance(self.source, FileSource) else self.batch.positions
 
     def uniform(self, count: int) -> NDArray[np.float64]:
         """(B, count) numbers in [0, 1), fixed by the seed, epoch, position, pipeline and stage."""
         draws = np.empty((len(self.ids), count))
-        fill_uniform(self.key, self.positions, draws)
+        fill_uniform(self.key, self.batch.positions, draws)
         return draws
 
     def buffer(self, shape: tuple[int, ...], dtype: DTypeLike) -> NDArray[Any]:
@@ -83,14 +124,27 @@ class Context:
 
     def share(self, work: Work, size: int) -> None:
         """Run `work` on as many threads as its `size` in bytes is worth."""
-        self.executor.share(work, size, len(self.ids))
+        self.batch.executor.share(work, size, len(self.ids))
 
 
-class Decoder(abc.ABC):
-    """The first stage of a pipeline. Like any stage it keeps no state: each epoch runs a copy, on many threads."""
+class _AnyStage:
+    """A stage keeps no state: each epoch runs a copy, on many threads."""
+
+    _shared_draws = ""  # stages that name the same here draw the same numbers, in whatever pipeline
+    _is_foreign = False  # it runs a user's code, whose output may not be as planned
+    _declares_output = True
+
+    @property
+    def _name(self) -> str:
+        return type(self).__name__
+
+
+class Decoder(_AnyStage, abc.ABC):
+    """The first stage of a pipeline."""
 
     _kinds: ClassVar[tuple[Kind, ...]]
     _gpu: GpuOptions | None = None  # set by `_plan`, if a GPU is to render the recipe
+    _yields_recipes = False
     _lends = False  # whether its batches are memory that must not be written
 
     @abc.abstractmethod
@@ -102,11 +156,15 @@ class Decoder(abc.ABC):
         """A batch, or for images the recipe for one."""
 
 
-class Stage(abc.ABC):
+class Transform(_AnyStage, abc.ABC):
     """A transform of whole batches."""
 
     _works_in_place = False  # whether `_run` may write to the batch that it is given
     _prefers_fusing = False  # whether fusing is so much faster that it pays to make a recipe of finished pixels
+    _uploads = False  # whether `_run` sends a host batch to a GPU as InFlight
+
+    def _attach(self, source: Source) -> None:
+        """Learn what the pipeline reads. Called before `_plan`."""
 
     @abc.abstractmethod
     def _plan(self, spec: Spec) -> Spec:
@@ -115,7 +173,7 @@ class Stage(abc.ABC):
     @abc.abstractmethod
     def _run(self, batch: Any, context: Context) -> Any: ...
 
-    def _load(self, spec: Spec) -> None:  # noqa: B027
+    def _load(self, spec: Spec) -> None:
         """Compile what `_run` needs for this input. Called after `_plan`, unless the stage fuses."""
 
     def _fuses(self, spec: Spec) -> bool:

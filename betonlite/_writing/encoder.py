@@ -50,7 +50,7 @@ class Encoder:
             for number, (name, field) in enumerate(self.fields.items()):
                 progress[1] = number
                 try:
-                    stored.append(field._encode(values[number], chances[number]))
+                    stored.append(field._store(values[number], chances[number]))
                 except Exception as error:
                     raise SampleError(self.path, sample, name, f"{str(error) or repr(error)}.") from error
             packer.add(stored)

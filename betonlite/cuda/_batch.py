@@ -18,7 +18,6 @@ from .._kernels.gather import RECTANGLE, pack_rectangles
 from .._render.cpu import render_on_cpu
 from .._render.headers import read_headers
 from .._render.recipe import ELEMENTS, INTERPOLATIONS, Recipe, Share
-from ._launch import following_torch
 from ._nvjpeg import Session, nvjpeg_on
 from ._nvjpeg_api import NvJpegError
 from ._options import GpuOptions
@@ -49,7 +48,7 @@ class BatchRender:
         normalising = np.array([[0] * 3, [1] * 3], np.float32)
         if recipe.means is not None:
             normalising[0], normalising[1] = recipe.means, recipe.scales
-        with working_on(slot.stream), following_torch(slot.device):
+        with working_on(slot.stream):
             images = torch.empty((len(is_jpeg), *size, 3), dtype=dtype, device=slot.device)
             self._target = Target(images, ELEMENTS[dtype][0], INTERPOLATIONS[recipe.interpolation], normalising.ravel())
             try:
@@ -59,7 +58,7 @@ class BatchRender:
                     self._through_pynvjpeg(numbers)
                 elif len(numbers):
                     with nvjpeg_on(slot.device).session() as session:
-                        session.reserve(slot.room.images, *typical)
+                        session.reserve(len(is_jpeg), *typical)
                         self._through_nvjpeg(session, numbers, probes)
                 self._through_cpu(np.flatnonzero(~self._is_done), size)
             finally:

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from .._kernels.distortion import TILE
-from ._launch import following_torch, import_cupy, is_cupy_array, launch
+from ._launch import as_cupy_stream, import_cupy, is_cupy_array, launch, on_gpu
 from ._transfer import send
 
 _THREADS = 6 * 64
@@ -29,10 +29,11 @@ def distort_on_gpu(batches: list[tuple[Any, Any]], qualities: Any, lowest: int) 
     GPU. Those are clamped to `lowest`..100.
     """
     like = batches[0][0]
-    is_cupy = is_cupy_array(like)
-    with like.device if is_cupy else following_torch(like.device):
+    is_cupy, cupy = is_cupy_array(like), import_cupy()
+    with like.device if is_cupy else on_gpu(like.device.index):
+        stream = cupy.cuda.get_current_stream() if is_cupy else as_cupy_stream(torch.cuda.current_stream())
         if isinstance(qualities, np.ndarray):
-            qualities = import_cupy().asarray(qualities) if is_cupy else send(qualities, like.device)
+            qualities = cupy.asarray(qualities) if is_cupy else send(qualities, like.device)
         address, step = (0, 0) if isinstance(qualities, int) else _place(qualities)
         for source, target in batches:
             count, height, width, channels = source.shape
@@ -42,7 +43,17 @@ def distort_on_gpu(batches: list[tuple[Any, Any]], qualities: Any, lowest: int) 
             if blocks:
                 quality = address, step, qualities if isinstance(qualities, int) else lowest
                 shape = height, width, channels
-                launch("distortion.cu", "distort", blocks, _THREADS, *_place(source), *_place(target), *shape, *quality)
+                launch(
+                    stream,
+                    "distortion.cu",
+                    "distort",
+                    blocks,
+                    _THREADS,
+                    *_place(source),
+                    *_place(target),
+                    *shape,
+                    *quality,
+                )
             address += count * step
 
 

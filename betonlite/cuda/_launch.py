@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -42,15 +42,32 @@ class _Foreign:
         return 0, self._stream.cuda_stream
 
 
+def as_cupy_stream(stream: Any) -> Any:
+    """A torch stream, for CuPy. Pass it to calls: entering and leaving it would undo a caller's `use()`."""
+    return import_cupy().cuda.Stream.from_external(_Foreign(stream))
+
+
 @contextlib.contextmanager
-def following_torch(device: torch.device) -> Iterator[Any]:
-    """Make torch's current stream on `device` CuPy's too, and yield it."""
-    cupy = import_cupy()
+def on_gpu(index: int) -> Iterator[None]:
     # torch switches first: CuPy, switching back, would create a context on the thread's previous GPU.
-    with torch.cuda.device(device), cupy.cuda.Device(device.index):
-        stream = cupy.cuda.Stream.from_external(_Foreign(torch.cuda.current_stream(device)))
-        with stream:
-            yield stream
+    with torch.cuda.device(index), import_cupy().cuda.Device(index):
+        yield
+
+
+def callers_streams() -> Callable[[], contextlib.AbstractContextManager[Any]]:
+    """A context in which a new thread has this one's current GPU and streams, in torch and in CuPy."""
+    may_have_cupy_arrays = "cupy" in sys.modules and torch.cuda.device_count()
+    if not (may_have_cupy_arrays or torch.cuda.is_initialized()):  # type: ignore[no-untyped-call,unused-ignore]
+        return contextlib.nullcontext
+    cupy, stream = sys.modules.get("cupy"), torch.cuda.current_stream()
+    cupy_stream = cupy.cuda.get_current_stream() if cupy else contextlib.nullcontext()
+
+    @contextlib.contextmanager
+    def setting() -> Iterator[None]:
+        with torch.cuda.device(stream.device), torch.cuda.stream(stream), cupy_stream:
+            yield
+
+    return setting
 
 
 @functools.cache
@@ -58,7 +75,7 @@ def _kernel(file: str, name: str) -> Any:
     return import_cupy().RawKernel((Path(__file__).parent / file).read_text("ascii"), name, options=OPTIONS)
 
 
-def launch(file: str, name: str, blocks: int, threads: int, *arguments: int | np.float32) -> None:
-    """Queue a kernel on CuPy's current stream. Every integer is passed as 64 bits, as pointers are."""
+def launch(stream: Any, file: str, name: str, blocks: int, threads: int, *arguments: int | np.float32) -> None:
+    """Queue a kernel on a CuPy stream of the current GPU. Every integer is passed as 64 bits, as pointers are."""
     typed = tuple(value if isinstance(value, np.float32) else np.int64(value) for value in arguments)
-    _kernel(file, name)((blocks,), (threads,), typed)
+    _kernel(file, name)((blocks,), (threads,), typed, stream=stream)

@@ -71,14 +71,13 @@ class Session:
         self._state = self._library.create("JpegStateCreate", self._handle)
         self._stream = self._library.create("JpegStreamCreate", self._handle)
         self._parameters: list[int] = []
-        self._reserved = (0, 0, 0)
+        self._reserved = 0  # pixels
         self._in_use: tuple[NDArray[Any], ...] = ()
 
     def reserve(self, images: int, height: int, width: int) -> None:
         """Have the hardware decoder allocate now rather than mid-epoch. It is only a hint, so it may fail."""
-        wanted = max(images, self._reserved[0]), max(height, self._reserved[1]), max(width, self._reserved[2])
-        if self._decoder.is_hardware and wanted != self._reserved:
-            self._reserved = images, height, width = wanted
+        if self._decoder.is_hardware and images * height * width > self._reserved:
+            self._reserved = images * height * width
             sizes = images, width, height, Constant.CSS_444, Constant.OUTPUT_RGBI
             with contextlib.suppress(NvJpegError):
                 self._library.call("DecodeBatchedPreAllocate", self._handle, self._state, *sizes)

@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+import contextlib
 import ctypes
 import enum
 import functools
+import importlib.metadata
+import re
 from ctypes import c_int, c_size_t, c_uint, c_void_p
 from typing import Any
 
 import numpy as np
+import torch
 
 from ._devices import missing
 
@@ -89,11 +93,21 @@ class Library:
         return ".".join(str(part.value) for part in parts)
 
 
+def _library_path() -> str:
+    """The wheel's own file, if there is one. A search by name may find an older copy that torchvision has loaded."""
+    from cuda.pathfinder import load_nvidia_dynamic_lib
+
+    wheel = "nvidia-nvjpeg-cu12" if str(torch.version.cuda).startswith("12") else "nvidia-nvjpeg"
+    with contextlib.suppress(importlib.metadata.PackageNotFoundError):
+        for file in importlib.metadata.files(wheel) or ():
+            if re.fullmatch(r"libnvjpeg\.so\.\d+|nvjpeg64_\d+\.dll", file.name):
+                return str(file.locate())
+    return str(load_nvidia_dynamic_lib("nvjpeg").abs_path)
+
+
 @functools.cache
 def load_library() -> Library:
     try:
-        from cuda.pathfinder import load_nvidia_dynamic_lib
-
-        return Library(str(load_nvidia_dynamic_lib("nvjpeg").abs_path))
+        return Library(_library_path())
     except (ImportError, OSError, RuntimeError, AttributeError) as error:
         raise missing("nvJPEG", error) from error

@@ -6,6 +6,7 @@ import contextlib
 import math
 import queue
 import threading
+import warnings
 from collections import Counter
 from collections.abc import Iterator
 from typing import Any
@@ -29,6 +30,7 @@ from ._transfer import InFlight, take_off, working_on
 from ._triage import triage
 from ._waves import Room, Slot, aligned, room_for
 
+_LARGEST_TYPICAL_SIDE = 1024  # nvJPEG multiplies it by the batch size
 _SLOTS = 2  # one batch is staged while another decodes
 
 
@@ -56,7 +58,7 @@ class Workbench:
 
     def count(self, routes: Counter[str]) -> None:
         with self._lock:
-            self.routes += routes
+            self.routes = self.routes + routes  # a new one, so that readers need no lock
 
 
 def _with_room(slot: Slot, room: Room) -> Slot:
@@ -88,7 +90,7 @@ class GpuRenderer:
         stored = decoded if options.backend == "pynvjpeg" else jobs["size"]
         staging, scratch = room_for(stored, batch_size), room_for(decoded, batch_size)
         side = math.ceil(math.sqrt(np.median(decoded[:: len(decoded) // 4096 + 1]) / 3)) if len(decoded) else 1
-        self._typical = options.size_hint or (side, side)
+        self._typical = options.size_hint or (min(side, _LARGEST_TYPICAL_SIDE),) * 2
         if options.size_hint:
             hinted = batch_size * aligned(3 * math.prod(options.size_hint))
             scratch = max(hinted, int(aligned(decoded.max(initial=0))))
@@ -106,4 +108,10 @@ class GpuRenderer:
             batch = BatchRender(recipe, self._options, slot, share)
             images = take_off(batch.run(size, dtype, self._typical))
         self._workbench.count(batch.routes)
+        if self._workbench.routes["cpu"] > max(self._workbench.routes.total() / 2, 256):
+            warnings.warn(
+                f"Most images are of a kind that {self._options.backend} does not take, so the CPU decodes them. "
+                "Convert them to baseline JPEG, or use device='cpu'.",
+                stacklevel=1,
+            )
         return images

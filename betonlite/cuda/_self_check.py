@@ -28,6 +28,7 @@ _KINDS = ("4:2:0", "4:2:2", "4:4:4", "grey", "raw")
 _BOXES = ((0, 0, _HEIGHT, _WIDTH), (37, 55, *_SIZE), (90, 101, 41, 56))
 # In levels, for any one image. nvJPEG is not bit-equal to libjpeg; a shift by one pixel is ten times these.
 _MOST_MEAN, _MOST_ANYWHERE = 1.5, 12
+_REPEATS = 5  # the GPU-hybrid backend decodes batches of over 50 JPEGs in another way
 _checking = threading.Lock()
 
 
@@ -81,7 +82,7 @@ def _on_gpu(recipe: Recipe, options: GpuOptions) -> tuple[NDArray[np.uint8], Cou
     render = BatchRender(recipe, options, slot, alone, is_quiet=True)
     with working_on(slot.stream):
         slot.reserve(Room(len(recipe.ids), room, room))
-        return render.run(_SIZE, torch.uint8, (_HEIGHT, _WIDTH)).cpu().numpy(), render.routes
+        return render.run(_SIZE, torch.uint8, (1, 1)).cpu().numpy(), render.routes
 
 
 def _recipe(kinds: tuple[str, ...]) -> Recipe:
@@ -92,8 +93,10 @@ def _recipe(kinds: tuple[str, ...]) -> Recipe:
     stored = [pixels if kind == "raw" else np.frombuffer(_encoded(pixels, kind), np.uint8) for kind in kinds]
     held = [hold(data, _HEIGHT, _WIDTH) for data in stored]
     images = HeldImages.of(held, lambda at: to_rgb(open_image(stored[at].tobytes())))
-    ids = np.arange(len(kinds), dtype=np.int64).repeat(len(_BOXES))
-    return Recipe(images, ids, np.array(_BOXES * len(kinds), np.int64), "bilinear", np.arange(len(ids)) % 2 == 1)
+    ids = np.arange(len(kinds), dtype=np.int64).repeat(len(_BOXES) * _REPEATS)
+    return Recipe(
+        images, ids, np.array(_BOXES * _REPEATS * len(kinds), np.int64), "bilinear", np.arange(len(ids)) % 2 == 1
+    )
 
 
 def _encoded(pixels: NDArray[np.uint8], kind: str) -> bytes:

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from ._launch import launch
+from ._launch import as_cupy_stream, launch, on_gpu
 from ._transfer import mark_stream, side_stream
 
 # `struct Crop` in render.cu.
@@ -125,11 +125,15 @@ class Slot:
 
     def _for_each_crop(self, name: str, *arguments: int) -> None:
         blocks = -(-self._count // _THREADS)
-        launch("render.cu", name, blocks, _THREADS, self._crops[1].data_ptr(), self._count, *arguments)
+        self._launch(name, blocks, self._crops[1].data_ptr(), self._count, *arguments)
+
+    def _launch(self, name: str, blocks: int, *arguments: Any) -> None:
+        with on_gpu(self.device.index):
+            launch(as_cupy_stream(self.stream), "render.cu", name, blocks, _THREADS, *arguments)
 
     def render(self, target: Target) -> None:
         _, height, width, _ = target.images.shape
         blocks_each = -(-height * width // _THREADS)
         crops = self._crops[1].data_ptr(), blocks_each
         batch = target.images.data_ptr(), height, width, target.element, target.interpolation
-        launch("render.cu", "render", self._count * blocks_each, _THREADS, *crops, *batch, *target.means_and_scales)
+        self._launch("render", self._count * blocks_each, *crops, *batch, *target.means_and_scales)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import abc
-import math
 from typing import Any, cast
 
 import numpy as np
@@ -24,6 +23,7 @@ from ..errors import MixedSizesError
 
 class _ImageDecoder(Decoder):
     _kinds = (Kind.IMAGE,)
+    _yields_recipes = True
     _interpolation = "bilinear"
 
     def __init__(
@@ -100,7 +100,7 @@ class SimpleRGBImageDecoder(_ImageDecoder):
         return int(heights[0]), int(widths[0])
 
 
-class _CropDecoder(_ImageDecoder):
+class CropDecoder(_ImageDecoder):
     output_size: int | tuple[int, int]
     interpolation: Any
 
@@ -118,7 +118,7 @@ class _CropDecoder(_ImageDecoder):
             raise ValueError(f"interpolation must be one of {', '.join(INTERPOLATIONS)}, not {self.interpolation!r}.")
 
 
-class RandomResizedCropRGBImageDecoder(_CropDecoder):
+class RandomResizedCropRGBImageDecoder(CropDecoder):
     """Yields a random crop of each image as (B, H, W, 3) uint8, sampled as torchvision's RandomResizedCrop does.
 
     Args:
@@ -146,9 +146,7 @@ class RandomResizedCropRGBImageDecoder(_CropDecoder):
 
     def _check(self) -> None:
         super()._check()
-        self._scale, self._ratio = _range("scale", self.scale), _range("ratio", self.ratio)
-        if self._ratio[0] == 0:
-            raise ValueError(f"ratio must be above 0, not {self.ratio!r}.")
+        self._scale, self._ratio = _arguments.crop_ranges(self.scale, self.ratio)
         _arguments.integer("num_attempts", self.num_attempts, 0)
 
     def _plan(self, source: Source) -> Spec:
@@ -159,7 +157,7 @@ class RandomResizedCropRGBImageDecoder(_CropDecoder):
         random_resized_boxes(boxes, context.uniform(2 + 2 * self.num_attempts), self._scale, self._ratio)
 
 
-class CenterCropRGBImageDecoder(_CropDecoder):
+class CenterCropRGBImageDecoder(CropDecoder):
     """Yields each image's centred square of int(ratio x shorter side), resized to (B, H, W, 3) uint8.
 
     A `ratio` of 224 / 256 matches torchvision's Resize(256) and CenterCrop(224). The other arguments are those of
@@ -182,12 +180,3 @@ class CenterCropRGBImageDecoder(_CropDecoder):
         sides = np.maximum((float(self.ratio) * sizes.min(axis=1, keepdims=True)).astype(np.int64), 1)
         boxes[:, :2] = (sizes - sides) // 2
         sizes[:] = sides
-
-
-def _range(name: str, value: Any) -> tuple[float, float]:
-    if np.shape(value) != (2,):
-        raise ValueError(f"{name} must be a (low, high) pair, not {value!r}.")
-    low, high = (_arguments.number(name, end, 0) for end in value)
-    if not (low <= high and 0 < high < math.inf):
-        raise ValueError(f"{name} must be a finite (low, high) pair with low <= high and high above 0, not {value!r}.")
-    return low, high

@@ -8,17 +8,17 @@ from numpy.typing import DTypeLike
 
 from .. import _arguments
 from .._format.schema import FieldSchema, Kind
-from ._base import Field
+from ._base import BuiltInField
 from ._lossless import NUMERIC_KINDS, as_array, convert
 
 if TYPE_CHECKING:
     import torch
 
 
-class NDArrayField(Field):
+class NDArrayField(BuiltInField):
     """An array of one numeric dtype and one shape. Values of another dtype are converted if none changes."""
 
-    _kind = Kind.ARRAY
+    _kind, _decoder = Kind.ARRAY, "NDArrayDecoder"
 
     def __init__(self, dtype: DTypeLike, shape: Sequence[int]) -> None:
         self.dtype = np.dtype(dtype).newbyteorder("<")
@@ -32,8 +32,19 @@ class NDArrayField(Field):
         if not 1 <= len(self.shape) <= 32:
             raise ValueError(f"shape must have 1 to 32 sides, not {self.shape}. For one number, use (1,).")
 
-    def _schema(self, name: str) -> FieldSchema:
-        return FieldSchema(name, self._kind, self.dtype, self.shape)
+    @property
+    def element_size(self) -> int:
+        """The bytes in one value."""
+        return self._own_schema("").array_bytes
+
+    def _own_schema(self, name: str) -> FieldSchema:
+        return FieldSchema(name, self._kind, np.dtype(self.dtype), tuple(self.shape))
+
+    @classmethod
+    def _from_schema(cls, schema: FieldSchema) -> NDArrayField:
+        field = cls.__new__(cls)  # FFCV writes dtypes that the constructor refuses
+        field.dtype, field.shape = schema.dtype, schema.shape
+        return field
 
     def _encode(self, value: Any, chance: float) -> bytes:
         values = np.atleast_1d(as_array(value))

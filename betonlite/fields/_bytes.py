@@ -6,14 +6,14 @@ from typing import Any
 import numpy as np
 
 from .._format.schema import Kind
-from ._base import Field
+from ._base import BuiltInField
 from ._lossless import as_array, convert, is_tensor
 
 
-class BytesField(Field):
+class BytesField(BuiltInField):
     """Any number of bytes, given as a bytes-like object or a flat array of values from 0 to 255."""
 
-    _kind = Kind.BYTES
+    _kind, _decoder = Kind.BYTES, "BytesDecoder"
 
     def _encode(self, value: Any, chance: float) -> bytes:
         if isinstance(value, bytes | bytearray):

@@ -11,7 +11,7 @@ from .._format.parcel import StoredImage
 from .._format.records import MAX_JPEG_SIZE, MAX_SIDE
 from .._format.schema import Kind
 from .._pillow import to_rgb
-from ._base import Field
+from ._base import BuiltInField
 from ._image_source import ImageSource
 from ._jpeg import encode_jpeg, inspect_jpeg
 
@@ -20,7 +20,7 @@ _QUALITY = 90
 _SECOND_GENERATION_QUALITY = 95  # for a JPEG whose only fault is its kind
 
 
-class RGBImageField(Field):
+class RGBImageField(BuiltInField):
     """An image: a Pillow image, an (H, W, 3) or grey uint8 array or tensor, encoded bytes, or a path.
 
     Args:
@@ -32,7 +32,7 @@ class RGBImageField(Field):
         exif_orientation: Whether files and encoded bytes are turned upright. Pixels are always taken as given.
     """
 
-    _kind = Kind.IMAGE
+    _kind, _decoder = Kind.IMAGE, "SimpleRGBImageDecoder"
 
     def __init__(
         self,
@@ -72,14 +72,14 @@ class RGBImageField(Field):
 
     def _encode(self, value: Any, chance: float) -> StoredImage:
         try:
-            return self._store(ImageSource(value, self._max_size(), self.exif_orientation), chance)
+            return self._from_source(ImageSource(value, self._max_size(), self.exif_orientation), chance)
         except Exception as error:  # Pillow's plug-ins raise many types
             if not isinstance(value, str | os.PathLike):
                 raise
             reason = getattr(error, "strerror", None) or error
             raise ValueError(f"cannot use {os.fspath(value)!r}: {reason}. Repair or remove that file") from error
 
-    def _store(self, source: ImageSource, chance: float) -> StoredImage:
+    def _from_source(self, source: ImageSource, chance: float) -> StoredImage:
         height, width = source.height, source.width
         if max(height, width) > MAX_SIDE:
             raise ValueError(

@@ -20,6 +20,7 @@ class Inspection(NamedTuple):
     is_baseline: bool  # sequential, Huffman-coded, and grey or three-channel
     is_whole: bool  # decoded to its end marker without a fault; if False, only Pillow can tell
     seek_index: bytes  # empty if the kernels cannot decode it
+    size: tuple[int, int]  # height and width, if there is an index
 
 
 class _Scratch(threading.local):
@@ -40,7 +41,8 @@ def inspect_jpeg(jpeg: bytes) -> Inspection:
         _scratch.index = np.empty(size, np.uint8)
     frame = _scratch.state["frame"][0]
     is_baseline = frame["marker"] in (BASELINE, EXTENDED_SEQUENTIAL) and frame["components"] in (1, 3)
-    return Inspection(is_baseline, found == seek_index.INDEXED, _scratch.index[:size].tobytes())
+    index = _scratch.index[:size].tobytes()
+    return Inspection(is_baseline, found == seek_index.INDEXED, index, (int(frame["height"]), int(frame["width"])))
 
 
 def encode_jpeg(image: Image.Image, quality: int) -> bytes:

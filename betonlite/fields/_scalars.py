@@ -5,14 +5,14 @@ from typing import Any
 import numpy as np
 
 from .._format.schema import Kind
-from ._base import Field
+from ._base import BuiltInField
 from ._lossless import as_array, convert
 
 
-class IntField(Field):
+class IntField(BuiltInField):
     """One int64. Takes any single number that is exactly such an integer."""
 
-    _kind = Kind.INT
+    _kind, _decoder = Kind.INT, "IntDecoder"
 
     def _encode(self, value: Any, chance: float) -> int:
         if type(value) is int and -(1 << 63) <= value < 1 << 63:
@@ -20,10 +20,10 @@ class IntField(Field):
         return int(_one_number(value, np.dtype(np.int64)))
 
 
-class FloatField(Field):
+class FloatField(BuiltInField):
     """One float64. Takes any single number that it holds exactly."""
 
-    _kind = Kind.FLOAT
+    _kind, _decoder = Kind.FLOAT, "FloatDecoder"
 
     def _encode(self, value: Any, chance: float) -> float:
         return value if type(value) is float else float(_one_number(value, np.dtype(np.float64)))

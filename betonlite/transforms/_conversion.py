@@ -10,12 +10,12 @@ import torch
 from numpy.typing import DTypeLike
 
 from .. import _arguments
-from .._pipeline.stage import Context, Spec, Stage, as_planned, to_tensor, torch_dtype
+from .._pipeline.stage import Context, Spec, Transform, as_planned, to_tensor, torch_dtype
 from ..cuda._devices import check_device
 from ..cuda._transfer import upload
 
 
-class ToTensor(Stage):
+class ToTensor(Transform):
     """Makes a tensor of an array, without copying."""
 
     def _plan(self, spec: Spec) -> Spec:
@@ -28,7 +28,7 @@ class ToTensor(Stage):
         return to_tensor(batch)
 
 
-class ToTorchImage(Stage):
+class ToTorchImage(Transform):
     """Turns (B, H, W, C) into a (B, C, H, W) tensor.
 
     With `channels_last` it is a view, in torch's channels-last memory format; without, a contiguous copy.
@@ -53,12 +53,14 @@ class ToTorchImage(Stage):
         return images if self.channels_last else _output_like(images, context, keep_layout=False).copy_(images)
 
 
-class ToDevice(Stage):
+class ToDevice(Transform):
     """Moves the batch to `device`.
 
     A copy to a GPU is made ahead of time, from pinned memory on a side stream, and the caller's current stream waits
     for it. With `non_blocking=False` it has finished when the batch arrives.
     """
+
+    _uploads = True
 
     def __init__(self, device: torch.device | str | int, non_blocking: bool = True) -> None:
         self.device, self.non_blocking = device, non_blocking
@@ -82,7 +84,7 @@ class ToDevice(Stage):
         return sent
 
 
-class Convert(Stage):
+class Convert(Transform):
     """Casts to a torch or NumPy dtype, as Tensor.to does. An array stays an array, given a NumPy dtype."""
 
     def __init__(self, target_dtype: torch.dtype | DTypeLike) -> None:
@@ -102,7 +104,35 @@ class Convert(Stage):
         return as_planned(values, context.spec)
 
 
-class Squeeze(Stage):
+class View(Transform):
+    """Reads the batch's bytes as another torch or NumPy dtype. The last axis changes if the sizes differ."""
+
+    def __init__(self, target_dtype: torch.dtype | DTypeLike) -> None:
+        self.target_dtype = target_dtype
+
+    def _plan(self, spec: Spec) -> Spec:
+        is_tensor = isinstance(self.target_dtype, torch.dtype) or isinstance(spec.dtype, torch.dtype)
+        target: Any = torch_dtype(self.target_dtype) if is_tensor else np.dtype(self.target_dtype)  # type: ignore[arg-type]
+        if target.itemsize == spec.dtype.itemsize:
+            return replace(spec, dtype=target)
+        if not spec.shape or spec.shape[-1] * spec.dtype.itemsize % target.itemsize:
+            raise ValueError(f"the last axis of {spec.dtype} samples shaped {spec.shape} does not divide into {target}")
+        return replace(
+            spec, shape=(*spec.shape[:-1], spec.shape[-1] * spec.dtype.itemsize // target.itemsize), dtype=target
+        )
+
+    def _fuses(self, spec: Spec) -> bool:
+        return torch_dtype(self.target_dtype) == torch_dtype(spec.dtype)
+
+    def _run(self, batch: Any, context: Context) -> Any:
+        dtype = context.spec.dtype
+        if not isinstance(dtype, torch.dtype):
+            return np.ascontiguousarray(batch).view(dtype)
+        values = to_tensor(batch)
+        return (values if dtype.itemsize == values.element_size() else values.contiguous()).view(dtype)
+
+
+class Squeeze(Transform):
     """Removes axes of length one: those in `dims`, which count the batch axis as 0, or all but the batch axis."""
 
     def __init__(self, *dims: int) -> None:

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from .. import _arguments
 from .._kernels.distortion import PICTURE, SCRATCH, UNCHANGED, distort_pictures
-from .._pipeline.stage import Context, Spec, Stage, torch_dtype
+from .._pipeline.stage import Context, Spec, Transform, torch_dtype
 from .._render.recipe import Share, alone
 from ..cuda._distortion import distort_on_gpu, gpu_of
 from ..cuda._launch import import_cupy, is_cupy_array
@@ -39,7 +39,7 @@ def jpeg_distortion(images: Any, quality: Any, layout: str | None = None) -> Any
     return targets[0] if not is_list else tuple(targets) if isinstance(images, tuple) else targets
 
 
-class JpegDistortion(Stage):
+class JpegDistortion(Transform):
     """Applies `jpeg_distortion` to each uint8 image with probability `p`, on the CPU or the GPU that holds it.
 
     `quality` is from 1 to 100, or a (low, high) range from which each image draws, both ends included.
@@ -60,10 +60,9 @@ class JpegDistortion(Stage):
 
     def _plan(self, spec: Spec) -> Spec:
         self._check()
-        spec.check_image()
         if torch_dtype(spec.dtype) != torch.uint8:
             raise TypeError(f"it takes uint8 images, not {spec.dtype}. Put it before NormalizeImage and Convert")
-        if (channels := spec.shape[0 if spec.channels_first else 2]) not in (1, 3):
+        if (channels := spec.image_shape[2]) not in (1, 3):
             raise ValueError(f"it takes 1 or 3 channels, but images shaped {spec.shape} have {channels}")
         if spec.device is not None and spec.device.type != "cuda":
             raise ValueError(f"it does not run on {spec.device}. Put it before ToDevice")

@@ -10,7 +10,7 @@ import torch
 from numpy.typing import NDArray
 
 from .. import _arguments
-from .._pipeline.stage import Context, Spec, Stage
+from .._pipeline.stage import Context, Spec, Transform
 from .._render.recipe import Recipe
 from ..cuda._transfer import send
 
@@ -18,7 +18,7 @@ from ..cuda._transfer import send
 _SIGNED = {torch.uint16: torch.int16, torch.uint32: torch.int32, torch.uint64: torch.int64}
 
 
-class RandomHorizontalFlip(Stage):
+class RandomHorizontalFlip(Transform):
     """Mirrors each image with probability `flip_prob`. A sample is (H, W, C) until ToTorchImage."""
 
     _works_in_place = True

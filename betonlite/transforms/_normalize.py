@@ -8,14 +8,14 @@ import numpy as np
 import torch
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
-from .._pipeline.stage import Context, Spec, Stage, as_planned, to_tensor, torch_dtype
+from .._pipeline.stage import Context, Spec, Transform, as_planned, to_tensor, torch_dtype
 from .._render.recipe import ELEMENTS, Recipe
 from ..cuda._transfer import normalise
 
 _NUMPY_FLOATS = {torch.float16: np.float16, torch.float32: np.float32, torch.float64: np.float64}
 
 
-class NormalizeImage(Stage):
+class NormalizeImage(Transform):
     """Computes (level - mean) / std by channel, in float32, and rounds to `type`.
 
     `mean` and `std` are on the 0-255 scale: one number, or one for each channel. `type` is float32, float16,
@@ -33,8 +33,7 @@ class NormalizeImage(Stage):
             raise TypeError(f"type must be float32, float16, bfloat16 or float64, not {type!r}.")
 
     def _plan(self, spec: Spec) -> Spec:
-        spec.check_image()
-        channels = spec.shape[0 if spec.channels_first else 2]
+        channels = spec.image_shape[2]
         if not {len(self.mean), len(self.std)} <= {1, channels}:
             raise ValueError(
                 f"the images have {channels} channels, but mean has {len(self.mean)} and std {len(self.std)}"

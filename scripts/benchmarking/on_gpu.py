@@ -46,7 +46,14 @@ def _betonlite(library: str, setting: Setting) -> Pass:
         indices=np.arange(PASS_IMAGES) % SAMPLES,
         pipelines={"image": [decoder, RandomHorizontalFlip(), ToDevice("cuda"), ToTorchImage()]},
     )
-    return lambda: sum(len(images) for images, _ in loader)
+
+    def one_pass() -> int:
+        count, routes = sum(len(images) for images, _ in loader), loader._chains["image"]._workbench.routes
+        if routes["cpu"] + routes["singly"] > 0.05 * routes.total():
+            raise RuntimeError(f"This would not time the batched decoder. The images went these ways: {dict(routes)}")
+        return count
+
+    return one_pass
 
 
 def torchvision_pass(files: list[str], device: str) -> Pass:

@@ -43,17 +43,23 @@ def build(patch, machine, memory):
             return cls(ptr=pointer)
 
         def __enter__(self):
-            self._before, current.stream = get_current_stream(), self
+            current.entered, current.stream = [*getattr(current, "entered", [None]), self], self
             return self
 
         def __exit__(self, *_):
-            current.stream = self._before
+            current.entered.pop()
+            current.stream = current.entered[-1]  # as in CuPy, whatever `use` chose
+
+        def use(self):
+            current.stream = self
 
         def record(self):
             return machine.by_pointer(self.ptr).mark()
 
         def wait_event(self, event):
             machine.by_pointer(self.ptr).wait_event(event)
+
+    Stream.null = Stream(ptr=0)
 
     def get_current_stream():
         return getattr(current, "stream", None) or Stream(ptr=0)
@@ -66,8 +72,8 @@ def build(patch, machine, memory):
             assert "--fmad=false" in options  # as this build has -ffp-contract=off
             self._launch = _load(cupy.edit(code))[f"launch_{name}"]
 
-        def __call__(self, grid, block, arguments):
-            (blocks,), (threads,), stream = grid, block, queue()
+        def __call__(self, grid, block, arguments, stream):
+            (blocks,), (threads,), stream = grid, block, machine.by_pointer(stream.ptr)
             assert 0 < blocks < 2**31
             assert 0 < threads <= 1024
             for argument in arguments:

@@ -37,6 +37,7 @@ class Double:
         path = compiler.build(source, "-shared", "-fPIC", *compiler.nvjpeg_includes())
         self._callbacks = [kind(getattr(self, name)) for name, kind in _CALLBACKS.items()]
         ctypes.CDLL(path).attach((c_void_p * len(_CALLBACKS))(*(ctypes.cast(c, c_void_p) for c in self._callbacks)))
+        patch.setattr("importlib.metadata.files", lambda wheel: [])
         patch.setattr("cuda.pathfinder.load_nvidia_dynamic_lib", lambda name: types.SimpleNamespace(abs_path=path))
 
     def noted(self, name):

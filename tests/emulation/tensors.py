@@ -197,4 +197,6 @@ def install(patch, machine):
     patch.setattr(torch, "empty_like", empty_like)
     patch.setattr(torch.Tensor, "to", to)
     patch.setattr(torch.cuda, "memory_reserved", lambda: sum(len(block.memory) for block in memory.on_gpus()))
+    in_use = lambda: sum(len(block.memory) for block in memory.on_gpus() if not block.is_free)  # noqa: E731
+    patch.setattr(torch.cuda, "memory_allocated", in_use)
     return memory

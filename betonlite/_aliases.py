@@ -1,0 +1,76 @@
+"""FFCV's import paths that are no files here. Each becomes a module of the names that FFCV has there."""
+
+from __future__ import annotations
+
+import importlib
+import sys
+from importlib.machinery import ModuleSpec
+from types import ModuleType
+from typing import Any
+
+_OPERATION = "compat._operation"
+# For each path, the names that it takes from each real module.
+ALIASES = {
+    "fields.base": {"fields": "Field", "fields._base": "ARG_TYPE"},
+    "fields.basics": {
+        "fields": "FloatField IntField",
+        "decoders": "FloatDecoder IntDecoder",
+        _OPERATION: "BasicDecoder",
+    },
+    "fields.bytes": {"fields": "BytesField", "decoders": "BytesDecoder"},
+    "fields.json": {"fields": "JSONField", "decoders": "BytesDecoder"},
+    "fields.ndarray": {"fields": "NDArrayField TorchTensorField", "decoders": "NDArrayDecoder"},
+    "fields.rgb_image": {
+        "fields": "RGBImageField",
+        "decoders": "CenterCropRGBImageDecoder RandomResizedCropRGBImageDecoder SimpleRGBImageDecoder",
+        "compat._crops": "ResizedCropRGBImageDecoder",
+    },
+    "libffcv": {_OPERATION: "memcpy"},
+    "loader.loader": {"loader": "Loader OrderOption", _OPERATION: "ORDER_TYPE"},
+    "pipeline": {"stage": "PipelineSpec", _OPERATION: "Compiler", "external": "Pipeline"},
+    "pipeline.allocation_query": {_OPERATION: "AllocationQuery"},
+    "pipeline.compiler": {_OPERATION: "Compiler"},
+    "pipeline.operation": {_OPERATION: "AllocationQuery Operation State"},
+    "pipeline.pipeline_spec": {"stage": "PipelineSpec"},
+    "pipeline.state": {_OPERATION: "State"},
+    "transforms.color_jitter": {"transforms": "RandomBrightness RandomContrast RandomSaturation"},
+    "transforms.common": {"transforms": "Squeeze"},
+    "transforms.cutout": {"transforms": "Cutout"},
+    "transforms.flip": {"transforms": "RandomHorizontalFlip"},
+    "transforms.mixup": {"transforms": "ImageMixup LabelMixup MixupToOneHot"},
+    "transforms.module": {"transforms": "ModuleWrapper"},
+    "transforms.normalize": {"transforms": "NormalizeImage"},
+    "transforms.ops": {"transforms": "Convert ToDevice ToTensor ToTorchImage View"},
+    "transforms.poisoning": {"transforms": "Poison"},
+    "transforms.random_resized_crop": {"transforms": "RandomResizedCrop"},
+    "transforms.replace_label": {"transforms": "ReplaceLabel"},
+    "transforms.translate": {"transforms": "RandomTranslate"},
+    "traversal_order": {"order": "QuasiRandom Random Sequential"},
+    "traversal_order.base": {"order": "TraversalOrder"},
+    "traversal_order.quasi_random": {"order": "QuasiRandom"},
+    "traversal_order.random": {"order": "Random"},
+    "traversal_order.sequential": {"order": "Sequential"},
+}
+
+
+class _Importer:
+    def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
+        package, _, alias = name.partition(".")
+        if package != __package__ or alias not in ALIASES:
+            return None
+        return ModuleSpec(name, self, is_package="." not in alias)  # type: ignore[arg-type]
+
+    def create_module(self, spec: ModuleSpec) -> None:
+        return None
+
+    def exec_module(self, module: ModuleType) -> None:
+        found = {
+            name: getattr(importlib.import_module(f"{__package__}.{source}"), name)
+            for source, names in ALIASES[module.__name__.partition(".")[2]].items()
+            for name in names.split()
+        }
+        vars(module).update(found, __all__=list(found))
+
+
+def register() -> None:
+    sys.meta_path.append(_Importer())

@@ -1,0 +1,63 @@
+"""The samples of a .beton file as a dataset, to be stored again just as they are."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from .._format.column import Column
+from .._format.file import BetonFile
+from .._format.images import read_image
+from .._format.parcel import Stored, StoredImage
+from .._format.schema import SCALAR_KINDS, FieldSchema, Kind
+from ..errors import FormatError
+from ..fields._base import BuiltInField, Field
+from ..fields._jpeg import inspect_jpeg
+
+
+class _CopiedField(BuiltInField):
+    def __init__(self, schema: FieldSchema) -> None:
+        self._copied = schema
+
+    def _own_schema(self, name: str) -> FieldSchema:
+        return self._copied
+
+    def _encode(self, value: Stored, chance: float) -> Stored:
+        return value
+
+
+@dataclass(frozen=True)
+class StoredSamples:
+    """JPEGs that have no seek index gain one."""
+
+    file: BetonFile
+
+    def fields(self) -> dict[str, Field]:
+        for name, column in self.file.columns.items():
+            if column.schema.kind == Kind.CUSTOM:
+                raise FormatError(f"{self.file.path}: field {name!r} is custom, so only its own class can copy it.")
+        return {name: _CopiedField(column.schema) for name, column in self.file.columns.items()}
+
+    def __len__(self) -> int:
+        return self.file.num_samples
+
+    def __getitem__(self, sample: int) -> tuple[Stored, ...]:
+        self.file.check_samples(np.array([sample]))
+        return tuple(self._stored(column, sample) for column in self.file.columns.values())
+
+    def _stored(self, column: Column, sample: int) -> Any:
+        if column.schema.kind in SCALAR_KINDS:
+            return column.cells[sample].item()
+        (offset,), (size,), (index_size,) = column.extents(slice(sample, sample + 1))
+        data, index = (part.tobytes() for part in np.split(self.file.data[offset:][: size + index_size], [size]))
+        if column.schema.kind != Kind.IMAGE:
+            return data
+        (height,), (width,), (is_jpeg,) = column.image_shapes(slice(sample, sample + 1))
+        if is_jpeg and not index:
+            inspection = inspect_jpeg(data)
+            index = inspection.seek_index
+            if not inspection.is_whole or inspection.size != (height, width):
+                read_image(self.file, column, sample)  # raises if it is broken, rather than give it a checksum
+        return StoredImage(data, int(height), int(width), bool(is_jpeg), index)
