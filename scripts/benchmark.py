@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 from benchmarking import probes
 from benchmarking.contestants import MODULES, WORKLOADS, build
-from benchmarking.data import FORMS, Setting, find_photos
+from benchmarking.data import Setting, find_photos
 from benchmarking.isolation import Isolated
 from benchmarking.racing import is_installed, race, verdict
 
@@ -28,7 +28,7 @@ def once(probe: Callable[..., Iterator[Any]], *arguments: Any, setting: Setting)
 
 def pixels(setting: Setting) -> None:
     print("pixels: levels from Pillow's; target mean under 0.6, 99% of images under 2.5")
-    for form in FORMS:
+    for form in ("jpeg", "raw", "originals"):
         means, largest = zip(*once(probes.pixel_errors, form, setting=setting), strict=True)
         mean, tail = statistics.mean(means), float(np.percentile(means, 99))
         judged = verdict(mean < 0.6 and tail < 2.5)
@@ -76,7 +76,9 @@ def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
         setting = Setting(photos, Path(folder), options.threads)
         for part in options.only:
-            if part in WORKLOADS:
+            if part == "ffcv-file" and not is_installed("FFCV"):
+                print(f"{part}\n  FFCV, which must write the file, is not installed")
+            elif part in WORKLOADS:
                 race(build, part, WORKLOADS[part], setting, options.rounds)
             else:
                 {"pixels": pixels, "startup": startup, "memory": memory}[part](setting)

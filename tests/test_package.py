@@ -13,6 +13,7 @@ from helpers import ROOT, code_in
 
 PUBLIC_MODULES = [
     "",
+    ".compat",
     ".decoders",
     ".errors",
     ".external",
@@ -21,6 +22,7 @@ PUBLIC_MODULES = [
     ".loader",
     ".order",
     ".reader",
+    ".stage",
     ".transforms",
     ".writer",
 ]
@@ -68,7 +70,7 @@ def test_the_manual_runs_from_the_wheel(wheel, tmp_path):
     assert str(site) in cold.stdout
     assert "compiling the image decoder" in cold.stderr
     assert "compiling" not in warm.stderr
-    for page in ("docs/writing.md", "docs/loading.md", "docs/transforms.md", "docs/external.md"):
+    for page in ("docs/writing.md", "docs/loading.md", "docs/transforms.md", "docs/external.md", "docs/migrating.md"):
         run_page(page)
     [command] = site.glob("*/betonlite*")
     assert "samples   256" in run(command, "info", "train.beton", **outside).stdout
@@ -91,6 +93,6 @@ def test_every_public_name_and_argument_is_documented(name):
         value = getattr(module, public)
         initialiser = value if inspect.isfunction(value) else value.__init__
         if inspect.isfunction(initialiser) and public != "OrderOption":
-            [documented] = re.findall(rf"\b{public}\(([^`]*)\)`", reference)
+            [documented] = re.findall(rf"[`.]{public}\(([^`]*)\)`", reference)
             names = re.findall(r"(?:^|, )\**([a-z_]\w*)", documented)
             assert names == [name for name in inspect.signature(initialiser).parameters if name != "self"]

@@ -25,12 +25,14 @@ MODULES = {
     "Pillow": "PIL",
 }
 # The peers of each workload, and the ratio to them that betonlite aims for.
-WORKLOADS = {
+WORKLOADS: dict[str, dict[str, float]] = {
     "train": {"FFCV": 4, "DALI": 4, "torchvision": 4},
     "val": {"FFCV": 3},
     "float": {"FFCV": 3},
     "raw": {"FFCV": 4},
     "originals": {"DALI": 3},
+    "ffcv-file": {"FFCV": 2.5},
+    "tiny": {"FFCV": 1.5},
     "write-pillow": {"FFCV": 1},
     "write-files": {"FFCV": 3},
     "distortion": {"Pillow": 1},
@@ -42,12 +44,12 @@ def build(library: str, workload: str, setting: Setting) -> Pass:
         return _writing(MODULES[library], workload, setting)
     if workload == "distortion":
         return _distorting(library, setting)
-    form = workload if workload in ("raw", "originals") else "jpeg"
+    form = workload if workload in ("raw", "originals", "tiny") else "jpeg"
     if library == "DALI":
         return dali_pass(setting.jpeg_files(form), setting.threads)
     if library == "torchvision":
         return _epoch_of(_torchvision(setting.jpeg_files(form), setting.threads))
-    path = setting.beton(MODULES[library], form)
+    path = setting.beton("ffcv" if workload == "ffcv-file" else MODULES[library], form)
     return _epoch_of(beton_loader(MODULES[library], path, workload, setting.threads))
 
 
@@ -56,7 +58,10 @@ def beton_loader(package: str, path: str, workload: str, threads: int) -> Any:
     loaders, decoders, transforms = (
         importlib.import_module(f"{package}.{name}") for name in ("loader", "fields.decoders", "transforms")
     )
-    if workload == "val":
+    if workload == "tiny":
+        stages = [decoders.SimpleRGBImageDecoder(), transforms.RandomHorizontalFlip()]
+        stages += [transforms.RandomTranslate(2), transforms.Cutout(4)]
+    elif workload == "val":
         stages = [decoders.CenterCropRGBImageDecoder((SIDE, SIDE), 224 / 256)]
     else:
         stages = [decoders.RandomResizedCropRGBImageDecoder((SIDE, SIDE)), transforms.RandomHorizontalFlip()]
@@ -68,7 +73,7 @@ def beton_loader(package: str, path: str, workload: str, threads: int) -> Any:
         threads,
         order=loaders.OrderOption.SEQUENTIAL if workload == "val" else loaders.OrderOption.RANDOM,
         seed=0,
-        indices=np.arange(PASS_IMAGES) % SAMPLES,
+        indices=None if workload == "tiny" else np.arange(PASS_IMAGES) % SAMPLES,
         pipelines={"image": [*stages, transforms.ToTensor(), transforms.ToTorchImage()]},
     )
 

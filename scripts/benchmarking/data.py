@@ -22,7 +22,9 @@ FORMS: dict[str, dict[str, Any]] = {
     "jpeg": {"write_mode": "jpg", "max_resolution": 500, "jpeg_quality": 90},
     "raw": {"write_mode": "raw", "max_resolution": 500},
     "originals": {"write_mode": "jpg"},
+    "tiny": {"write_mode": "raw"},
 }
+TINY_SAMPLES = 50_000
 
 
 @dataclass(frozen=True)
@@ -54,7 +56,10 @@ class Setting:
     def beton(self, package: str, form: str) -> str:
         """One form as a .beton file, written by `package`: betonlite or ffcv."""
         path = self.folder / f"{package}-{form}.beton"
-        if not path.exists():
+        if not path.exists() and form == "tiny":
+            images = [np.asarray(open_rgb(photo).resize((32, 32))) for photo in self.photos]
+            self.write(package, path, [(images[at % len(images)], at) for at in range(TINY_SAMPLES)], form)
+        elif not path.exists():
             self.write(package, path, Files(self.originals(), decode=form != "originals"), form)
         return str(path)
 

@@ -1,0 +1,44 @@
+import re
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from helpers import ROOT, picture, write
+
+from betonlite.fields import IntField, RGBImageField
+
+
+def run(name, *arguments):
+    command = [sys.executable, ROOT / "examples" / name, *map(str, arguments)]
+    result = subprocess.run(command, capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr
+    return result.stdout
+
+
+def figures(name, output):
+    return [float(figure) for figure in re.findall(rf"{name} ([\d.]+)", output)]
+
+
+def tinted(path, mode, side):
+    """Three classes, told apart by colour."""
+    samples = [(picture(side, side, n) // 2 + np.eye(3, dtype=np.uint8)[n % 3] * 90, n % 3) for n in range(96)]
+    return write(path, {"image": RGBImageField(mode), "label": IntField()}, samples)
+
+
+def test_cifar_learns(path):
+    output = run("cifar.py", tinted(path, "raw", 32), path, "--epochs", 4, "--batch-size", 16)
+    assert figures("accuracy", output)[-1] > 0.9
+
+
+def test_imagenet_grows_its_images(path):
+    options = "--model", "resnet18", "--epochs", 4, "--batch-size", 16, "--sides", 32, 64
+    output = run("imagenet.py", tinted(path, "jpg", 80), path, *options)
+    assert figures("side", output) == [32, 32, 64, 64]
+    assert len(figures("loss", output)) == 4  # and none is nan
+
+
+def test_custom_stage(mixed_file):
+    output = run("custom_stage.py", mixed_file)
+    assert output.startswith("(16, 1, 64, 64)")
+    assert figures("level", output) == [pytest.approx(128, abs=4)]
