@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import importlib
 import sys
+from collections.abc import Callable
 from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
@@ -69,7 +70,18 @@ class _Importer:
             for source, names in ALIASES[module.__name__.partition(".")[2]].items()
             for name in names.split()
         }
-        vars(module).update(found, __all__=list(found))
+        vars(module).update(found, __all__=list(found), __getattr__=submodules_of(module.__name__))
+
+
+def submodules_of(package: str) -> Callable[[str], ModuleType]:
+    """A module's `__getattr__`. FFCV imports all of itself at once, so its users reach submodules as attributes."""
+
+    def find(name: str) -> ModuleType:
+        if f"{package}.{name}".partition(".")[2] not in (*ALIASES, "fields.decoders"):
+            raise AttributeError(f"module {package!r} has no attribute {name!r}")
+        return importlib.import_module(f"{package}.{name}")
+
+    return find
 
 
 def register() -> None:

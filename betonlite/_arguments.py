@@ -5,11 +5,12 @@ from __future__ import annotations
 import math
 import numbers
 import operator
-import os
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+
+from ._cores import usable_cores
 
 
 def integer(name: str, value: Any, low: float = -math.inf, high: float = math.inf) -> int:
@@ -72,6 +73,4 @@ def sample_ids(indices: Any, count: int | None, name: str = "indices") -> NDArra
 def worker_count(num_workers: Any) -> int:
     """As in FFCV, anything below 1 means every core that this process may use."""
     count = integer("num_workers", num_workers)
-    if count >= 1:
-        return count
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return count if count >= 1 else usable_cores()

@@ -50,7 +50,10 @@ def _completed(spec: PipelineSpec, reader: Reader, where: str) -> PipelineSpec:
         except TypeError as error:
             raise ValueError(f"{where}: start its pipeline with a {default.__name__}, as {error}.") from error
     if not is_operation(decoder) and kind not in getattr(decoder, "_kinds", ()):
-        raise TypeError(f"{where}: {type(decoder).__name__} cannot read this field. {default.__name__} can.")
+        advice = (
+            "Its metadata_type is not the built-in one" if isinstance(decoder, default) else f"{default.__name__} can"
+        )
+        raise TypeError(f"{where}: {type(decoder).__name__} cannot read this field. {advice}.")
     return PipelineSpec(spec.source, decoder, stages)
 
 

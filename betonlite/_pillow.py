@@ -3,17 +3,43 @@
 from __future__ import annotations
 
 import io
+import math
+import re
 
 import numpy as np
-from PIL import Image, UnidentifiedImageError
+from PIL import Image, JpegImagePlugin, UnidentifiedImageError
+
+_MOST_JPEG_PIXELS = 1 << 28  # room for a 200-megapixel phone camera, which Pillow's own guard would refuse
+
+
+def most_pixels() -> float:
+    """Raising Pillow's guard raises this too."""
+    return math.inf if Image.MAX_IMAGE_PIXELS is None else max(2 * Image.MAX_IMAGE_PIXELS, _MOST_JPEG_PIXELS)
 
 
 def open_image(data: bytes, formats: tuple[str, ...] | None = None) -> Image.Image:
     """Read the header only. Pillow decodes when pixels are first needed."""
     try:
-        return Image.open(io.BytesIO(data), formats=formats)
-    except UnidentifiedImageError:
+        if not data.startswith(b"\xff\xd8\xff"):
+            return Image.open(io.BytesIO(data), formats=formats)
+        image = JpegImagePlugin.JpegImageFile(io.BytesIO(data))
+    except (UnidentifiedImageError, SyntaxError):
         raise ValueError(f"its {len(data):,} bytes are not an image that Pillow can identify") from None
+    if (pixels := image.width * image.height) > most_pixels():
+        raise ValueError(
+            f"it claims {image.width}x{image.height} pixels, over the limit of {most_pixels():,} that guards against "
+            "a decompression bomb. If it is real, raise PIL.Image.MAX_IMAGE_PIXELS"
+        )
+    # Huffman coding takes at least a bit for each block of 64 pixels. Only arithmetic coding can take less.
+    if pixels > 64 * 8 * len(data) and not re.search(rb"\xff[\xc9\xca]", data):
+        raise ValueError(f"it is truncated: {len(data):,} bytes cannot hold {image.width}x{image.height} pixels")
+    return image
+
+
+def crop(image: Image.Image, top: int, left: int, height: int, width: int) -> Image.Image:
+    if Image.MAX_IMAGE_PIXELS and height * width > Image.MAX_IMAGE_PIXELS:  # Pillow's own crop would object
+        return Image.fromarray(np.asarray(image)[top : top + height, left : left + width])
+    return image.crop((left, top, left + width, top + height))
 
 
 def to_eight_bits(image: Image.Image) -> Image.Image:

@@ -15,11 +15,13 @@ import torch
 from numpy.typing import NDArray
 
 from . import _arguments
+from ._aliases import submodules_of as _submodules_of
 from ._assembly import build_chains, complete_specs
 from ._format.schema import Kind
+from ._kernels.checksum import checksum_ranges
 from ._kernels.keyed import key_of
 from ._pipeline import orders
-from ._pipeline.epoch import EpochIterator
+from ._pipeline.epoch import EpochIterator, Plan
 from ._pipeline.routes import Route
 from ._pipeline.stage import FileSource
 from ._render.images import StoredImages
@@ -29,6 +31,7 @@ from .stage import PipelineSpec
 
 __all__ = ["Loader", "OrderOption"]
 __path__: list[str] = []  # lets FFCV's `loader.loader` be imported
+globals()["__getattr__"] = _submodules_of(__name__)  # set so, for type checkers to go on noticing typos
 
 _BUILT_IN_ORDERS = {kind._option: kind for kind in (Sequential, Random, QuasiRandom)}
 
@@ -52,6 +55,7 @@ class Loader:
         drop_last: Whether to leave out a last batch that is short.
         batches_ahead: How many batches to prepare beyond the last one taken.
         recompile: Whether FFCV-style operations generate their code again at every iter().
+        verify: Whether to check each sample's checksum as it is loaded.
         os_cache: FFCV's. The file is always memory-mapped.
     """
 
@@ -71,6 +75,8 @@ class Loader:
         batches_ahead: int = 3,
         recompile: bool = False,
         order_kwargs: Mapping[str, Any] | None = None,
+        *,
+        verify: bool = False,
     ) -> None:
         if not os_cache:
             warnings.warn("os_cache=False has no effect: the file is memory-mapped.", stacklevel=2)
@@ -85,6 +91,9 @@ class Loader:
         self.next_epoch = 0
         self.code: dict[Any, Any] | None = None  # what FFCV-style operations have generated
         self.reader = Reader(fname, custom_fields)
+        self.verify = verify
+        if verify and self.reader._file.extension is None:
+            raise ValueError(f"{self.fname} has no checksums to verify. `betonlite convert OLD NEW` adds them.")
         self._order: OrderOption | type[TraversalOrder]
         self._custom_order: TraversalOrder | None = None
         self._set_indices(indices)
@@ -143,7 +152,13 @@ class Loader:
         routes = self._plan(schedule)
         self.next_epoch += 1
         threads = _arguments.worker_count(self.num_workers)
-        return EpochIterator(routes, list(self.pipeline_specs), schedule, threads, self.batches_ahead)
+        check = self.reader._file.check_samples if self.verify else None
+        if self.verify:
+            checksum_ranges.load()
+        return EpochIterator(Plan(routes, list(self.pipeline_specs), check), schedule, threads, self.batches_ahead)
+
+    def next_traversal_order(self) -> Any:
+        return self.traversal_order.sample_order(self.next_epoch)
 
     def filter(self, field_name: str, condition: Callable[[Any], Any]) -> Loader:
         """A loader like this one, for those of its samples whose value meets `condition`.
@@ -170,7 +185,7 @@ class Loader:
         count = len(self.reader)
         self._indices = np.arange(count, dtype=np.int64) if indices is None else _arguments.sample_ids(indices, count)
         if self._custom_order is not None:
-            self._custom_order.indices, self._custom_length = self.indices, None
+            self._custom_order.indices, self._custom_length = self._indices.copy(), None
 
     def _set_pipelines(self, pipelines: Mapping[str, Any]) -> None:
         self.pipeline_specs = complete_specs(self.reader, pipelines)

@@ -31,9 +31,14 @@ class _CustomFields:
         if name not in self._classes:
             return None
         self.built[name] = field = self._classes[name].from_binary(arguments)
-        # FFCV calls every subclass custom. One that keeps a built-in decoder is read as that kind of field.
-        if isinstance(field, BuiltInField) and not hasattr(field.get_decoder_class(), "generate_code"):
-            return field._own_schema(name)
+        # FFCV calls every class of a user's custom. One that keeps a built-in decoder is read as that kind of field.
+        decoder = field.get_decoder_class()
+        for kind in () if hasattr(decoder, "generate_code") else getattr(decoder, "_kinds", ()):
+            if isinstance(field, BuiltInField):
+                return field._own_schema(name)
+            dtype, shape = np.dtype(getattr(field, "dtype", "u1")), tuple(getattr(field, "shape", ()))
+            if (schema := FieldSchema(name, kind, dtype, shape)).cell == field.metadata_type:
+                return schema
         return FieldSchema.custom(name, np.dtype(field.metadata_type))
 
 

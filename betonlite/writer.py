@@ -8,6 +8,7 @@ import json
 import multiprocessing
 import os
 import tempfile
+import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
 from typing import Any
 
@@ -21,10 +22,12 @@ from ._format.schema import Kind
 from ._kernels.checksum import checksum_ranges
 from ._kernels.keyed import fill_uniform, key_of, permute
 from ._kernels.seek_index import index_jpeg
+from ._text import counted, printable
 from ._writing.atomic import replacing, syncing
 from ._writing.encoder import Encoder, Task
 from ._writing.pool import encoding
 from ._writing.tasks import TaskSizer, indexed_tasks, streamed_tasks
+from .errors import BetonError, SampleError
 from .fields import Field, RGBImageField
 from .fields._bytes import to_json
 
@@ -45,6 +48,7 @@ class DatasetWriter:
         user_metadata: Any JSON object, to keep in the file.
         progress: Whether to show a bar.
         start_method: "fork", "spawn" or "forkserver". By default, multiprocessing's own choice.
+        on_error: "raise" stops at the first bad sample. "skip" leaves it out, warns, and lists it in `skipped`.
     """
 
     def __init__(
@@ -61,7 +65,12 @@ class DatasetWriter:
         user_metadata: Mapping[str, Any] | None = None,
         progress: bool = True,
         start_method: str | None = None,
+        on_error: str = "raise",
     ) -> None:
+        if on_error not in ("raise", "skip"):
+            raise ValueError(f"on_error must be 'raise' or 'skip', not {on_error!r}.")
+        self._skips, self._warns_of_skips = on_error == "skip", True
+        self.skipped: list[SampleError] = []
         self.fname = os.fspath(fname)
         self.fields = _checked_fields(fields, RGBImageField(max_resolution=max_resolution, jpeg_quality=jpeg_quality))
         self.page_size = _arguments.integer("page_size", page_size, records.MIN_PAGE_SIZE, records.MAX_PAGE_SIZE)
@@ -101,13 +110,16 @@ class DatasetWriter:
             permute(key_of(self._seed, "shuffle_indices"), len(order), places)
             order = places if indices is None else order[places]
         self._write(
-            Encoder(self.fname, self.fields, self._seed, dataset), indexed_tasks(order, sizer), sizer, len(order)
+            Encoder(self.fname, self.fields, self._seed, self._skips, dataset),
+            indexed_tasks(order, sizer),
+            sizer,
+            len(order),
         )
 
     def from_iterable(self, iterable: Iterable[Any], chunksize: int = 100) -> None:
         """Write every sample of `iterable`, which is read once, in this process, and need not know its length."""
         sizer = TaskSizer(_arguments.integer("chunksize", chunksize, 1))
-        encoder = Encoder(self.fname, self.fields, self._seed)
+        encoder = Encoder(self.fname, self.fields, self._seed, self._skips)
         self._write(encoder, streamed_tasks(iterable, encoder, sizer), sizer, None)
 
     def from_webdataset(self, shards: Iterable[str | os.PathLike[str]], pipeline: Callable[[Any], Any]) -> None:
@@ -128,28 +140,39 @@ class DatasetWriter:
         images = {name: field for name, field in self.fields.items() if isinstance(field, RGBImageField)}
         settings = {"seed": self._seed, "fields": {name: field._settings() for name, field in images.items()}}
         workers = self.num_workers if total is None else max(min(self.num_workers, total), 1)
+        self.skipped, written = [], 0
         with replacing(self.fname) as file, tempfile.TemporaryFile(dir=os.path.dirname(file.name)) as spill:
             builder = FileBuilder(file, spill, schemas, self.page_size, total or 0)
             # Compile once here, rather than in every worker.
             checksum_ranges.load()
             fill_uniform.load()
-            if any(
-                schema.kind == Kind.IMAGE and getattr(images.get(schema.name), "write_mode", None) != "raw"
-                for schema in schemas
-            ):
+            if any(schema.kind == Kind.IMAGE for schema in schemas):
                 index_jpeg.load()
             with (
                 encoding(encoder, tasks, workers, self._start_method) as parcels,
                 syncing(file),
                 tqdm(
-                    total=total, desc=os.path.basename(self.fname), unit=" samples", disable=not self._progress
+                    total=total,
+                    desc=printable(os.path.basename(self.fname)),
+                    unit=" samples",
+                    disable=not self._progress,
                 ) as bar,
             ):
                 for parcel in parcels:
                     builder.add(parcel)
-                    sizer.observe(len(parcel.ledger), len(parcel.payload))
-                    bar.update(len(parcel.ledger))
+                    sizer.observe(parcel.covers, len(parcel.payload))
+                    bar.update(parcel.covers)
+                    self.skipped += parcel.skipped
+                    written += len(parcel.ledger)
+            if self.skipped and not written:
+                raise BetonError(
+                    f"{self.fname}: every sample is bad, so nothing was written. The first: {self.skipped[0]}"
+                )
             builder.finish({"write_settings": json.loads(to_json(settings)), **self._recorded})
+        if self.skipped and self._warns_of_skips:
+            count = counted(len(self.skipped), "sample")
+            message = f"Skipped {count}, listed in writer.skipped. The first: {self.skipped[0]}"
+            warnings.warn(message, stacklevel=3)
 
 
 def _refuse_constant(name: str) -> None:

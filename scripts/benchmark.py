@@ -18,7 +18,7 @@ from benchmarking.data import Setting, find_photos
 from benchmarking.isolation import Isolated
 from benchmarking.racing import is_installed, race, verdict
 
-OTHER_PARTS = ("pixels", "startup", "memory")
+OTHER_PARTS = ("pixels", "startup", "memory", "scale")
 
 
 def once(probe: Callable[..., Iterator[Any]], *arguments: Any, setting: Setting) -> Any:
@@ -60,6 +60,15 @@ def memory(setting: Setting) -> None:
     print(f"  betonlite   {peak / 1e6:.0f} MB: batches {batches / 1e6:.0f} MB, plus {extra:.0f} MB: {judged}")
 
 
+def scale(setting: Setting) -> None:
+    print("scale: 8x8 images; seconds and growth of private memory; target a million open in under 0.5 s")
+    for count in (100_000, 1_000_000) if Path("/proc/self/status").exists() else ():
+        steps = zip(("write", "open", "epoch"), once(probes.at_scale, count, setting=setting), strict=True)
+        print(
+            f"  {count:<12,}" + "; ".join(f"{name} {took:.2f} s, {grew / 1e6:.0f} MB" for name, (took, grew) in steps)
+        )
+
+
 def main() -> None:
     parts = [*WORKLOADS, *OTHER_PARTS]
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
@@ -81,7 +90,7 @@ def main() -> None:
             elif part in WORKLOADS:
                 race(build, part, WORKLOADS[part], setting, options.rounds)
             else:
-                {"pixels": pixels, "startup": startup, "memory": memory}[part](setting)
+                {"pixels": pixels, "startup": startup, "memory": memory, "scale": scale}[part](setting)
 
 
 if __name__ == "__main__":

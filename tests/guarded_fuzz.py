@@ -4,6 +4,7 @@ Usage: guarded_fuzz.py ROUNDS [SEED]. A stray access kills the process. Prints h
 """
 
 import ctypes
+import faulthandler
 import json
 import mmap
 import random
@@ -13,11 +14,11 @@ from collections import Counter
 import numpy as np
 from helpers import KINDS, decode, jpeg_of_kind
 
+from betonlite._format.jpeg import inspect_jpeg
 from betonlite._kernels.jpeg_state import JPEG_STATE, fill_constant_tables
 from betonlite._kernels.render import DECLINED, DONE, JOB, render_jobs
 from betonlite._kernels.seek_index import NEEDS_ROOM, index_jpeg
 from betonlite._kernels.store import OUTPUT
-from betonlite.fields._jpeg import inspect_jpeg
 
 
 class Guarded:
@@ -86,6 +87,7 @@ def main(rounds, seed=0):
         return out.tobytes() if result == DONE else None
 
     for _ in range(rounds):
+        faulthandler.dump_traceback_later(120, exit=True)  # a hang; the first round may compile
         jpeg, index, pixels = random.choice(seeds)
         height, width = shape = pixels.shape[:2]
         rows, columns = (random.choice([side, random.randint(1, side)]) for side in shape)

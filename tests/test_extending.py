@@ -4,6 +4,7 @@ import importlib
 import pickle
 import subprocess
 import sys
+import time
 from dataclasses import replace
 
 import numba
@@ -16,10 +17,20 @@ from betonlite.pipeline.operation import AllocationQuery, Operation
 from betonlite.traversal_order import Random
 from betonlite.traversal_order.base import TraversalOrder
 from helpers import crop_and_resize, distance
+from torchvision.transforms import CenterCrop, Grayscale
 
 from betonlite import ExternalSource, Loader, OrderOption, Pipeline, PipelineSpec, Reader, SampleError, Stage
 from betonlite.decoders import IntDecoder, RandomResizedCropRGBImageDecoder
-from betonlite.transforms import Cutout, NormalizeImage, RandomHorizontalFlip, Squeeze, ToDevice, ToTensor, ToTorchImage
+from betonlite.transforms import (
+    Convert,
+    Cutout,
+    NormalizeImage,
+    RandomHorizontalFlip,
+    Squeeze,
+    ToDevice,
+    ToTensor,
+    ToTorchImage,
+)
 
 # From FFCV 1.0.2.
 FFCV_NAMES = """
@@ -69,6 +80,8 @@ def python(code):
 def test_every_path_under_both_names():
     imports = "\n".join(f"from {{0}}{path} import {', '.join(names)}" for path, names in reversed(PATHS))
     same = "\n".join(f"assert sys.modules['ffcv{path}'] is sys.modules['betonlite{path}']" for path, _ in PATHS)
+    chained = "; ".join(f"betonlite{path}.{names[0]}" for path, names in PATHS)
+    assert python(f"import betonlite; {chained}").stderr == ""
     code = f"{imports.format('betonlite')}\nimport sys, betonlite\nbetonlite.compat.install()\n{imports.format('ffcv')}"
     result = python(
         f"{code}\n{same}\nimport ffcv.transforms.ops\nprint(ffcv.transforms.ops.View, ffcv.fields.decoders)"
@@ -212,7 +225,7 @@ def test_a_built_in_stage_with_code_of_its_own_is_not_ignored(mixed_file):
         def generate_code(self):
             return lambda indices, out, metadata, _: -metadata[indices].reshape(-1, 1)
 
-    with pytest.raises(TypeError, match="Negating defines generate_code, so it must define declare_state"):
+    with pytest.raises(TypeError, match="Negating must define both generate_code and declare_state"):
         labels(mixed_file, Negating())
     Negating.declare_state_and_memory = lambda self, state: (replace(state, shape=(1,), dtype=np.int64), None)
     assert values(labels(mixed_file, Negating(), Squeeze())) == [-n for n in range(50)]
@@ -335,6 +348,44 @@ def test_traversal_order_foretells_the_epoch(mixed_file, order):
     loader = labels(mixed_file, order=order, indices=[*range(20, 48), 20, 20])
     assert [loader.traversal_order.sample_order(epoch).tolist() for epoch in (0, 1)] == [values(loader), values(loader)]
     assert sorted(values(loader)) == [20, 20, *range(20, 48)]
+
+
+def test_a_built_in_order_may_be_changed_in_place(mixed_file):
+    loader = labels(mixed_file)
+    loader.traversal_order.indices = np.arange(20, 30)
+    assert values(loader) == list(range(20, 30))
+    loader.traversal_order.sample_order = lambda epoch: [epoch] * 10
+    assert values(loader) == [1] * 10
+
+
+def test_python_operations_that_seed_numpy_stay_in_step(mixed_file):
+    def draw(batch, _, indices):
+        np.random.seed(indices[0])  # noqa: NPY002
+        time.sleep(0.002)
+        return np.random.rand(len(batch))  # noqa: NPY002
+
+    draw.with_indices = True
+    pipelines = {name: PipelineSpec("label", None, [Op(draw, [], jit_mode=False)]) for name in ("image", "label")}
+    batches = list(Loader(mixed_file, 2, 4, pipelines=pipelines))
+    assert values(batches, 0) == values(batches, 1)
+
+
+def test_compiled_code_moves_float16_as_bits(mixed_file):
+    start = [RandomResizedCropRGBImageDecoder(8), NormalizeImage(9, 7, np.float16)]
+    [(wanted, _)], [(got, _)] = (
+        Loader(mixed_file, 50, seed=0, pipelines={"image": [*start, *rest]})
+        for rest in ([], [Op(lambda batch, _: batch[:, ::-1].copy(), [])])
+    )
+    assert (got.dtype, got.tolist()) == (np.float16, wanted[:, ::-1].tolist())
+
+
+def test_a_module_may_return_a_view(mixed_file):
+    start, modules = [RandomResizedCropRGBImageDecoder(8), ToTorchImage()], [CenterCrop(4), Grayscale(3)]
+    [(plain, _)], [(got, _)] = (
+        Loader(mixed_file, 50, seed=0, pipelines={"image": [*start, *rest]})
+        for rest in ([], [*modules, RandomHorizontalFlip(1), Convert(torch.float32)])
+    )
+    assert torch.equal(got, torch.nn.Sequential(*modules)(plain).flip(3).float())
 
 
 def test_filter_keeps_ids_and_settings(mixed_file):

@@ -179,6 +179,24 @@ def test_subclasses_of_built_in_fields_in_a_long_stream(path, capsys):
     assert "only its own class can copy it" in capsys.readouterr().err
 
 
+class LengthField(fields.Field):
+    metadata_type, from_binary = np.dtype("<i8"), staticmethod(lambda binary: LengthField())
+
+    def to_binary(self):
+        return np.zeros(1024, np.uint8)
+
+    def encode(self, destination, field, malloc):
+        destination[0] = len(field)
+
+    def get_decoder_class(self):
+        return IntField().get_decoder_class()
+
+
+def test_a_custom_field_with_a_built_in_decoder(path):
+    [(lengths,)] = Loader(write(path, {"x": LengthField()}, ["abc", "a"]), 2, custom_fields={"x": LengthField})
+    assert lengths.tolist() == [[3], [1]]
+
+
 def test_a_subclass_that_changes_nothing_stays_built_in(path):
     write(path, {"x": type("Mine", (IntField,), {})()}, [5])
     assert Reader(path)[0] == {"x": 5}

@@ -9,15 +9,21 @@ import warnings
 from collections.abc import Sequence
 
 from .. import BetonError, __version__
-from . import bench, convert, doctor, info
-from .text import printable
+from .._text import printable
+from . import bench, convert, doctor, info, verify
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     parser = argparse.ArgumentParser(prog="betonlite", description="Make, inspect and time .beton image datasets.")
     parser.add_argument("--version", action="version", version=f"betonlite {__version__}")
     commands = parser.add_subparsers(title="commands", required=True, metavar="COMMAND")
-    for name, module in (("convert", convert), ("info", info), ("bench", bench), ("doctor", doctor)):
+    for name, module in (
+        ("convert", convert),
+        ("info", info),
+        ("verify", verify),
+        ("bench", bench),
+        ("doctor", doctor),
+    ):
         # No abbreviations: a later flag could make one ambiguous, and break a script.
         command = commands.add_parser(name, help=module.SUMMARY, description=module.SUMMARY, allow_abbrev=False)
         module.add_arguments(command)

@@ -8,7 +8,7 @@ import numpy as np
 
 from .. import BetonError, OrderOption, Reader, _arguments
 from .._format.schema import Kind
-from .text import counted, printable
+from .._text import counted, printable
 
 SUMMARY = "Time loading a .beton file, with a random resized crop and a flip on each image."
 _FEWEST_BATCHES = 32  # a small file is repeated, so that this times loading and not starting epochs

@@ -2,18 +2,26 @@ from __future__ import annotations
 
 import argparse
 import os
+import sys
 import time
 import warnings
+from typing import Any
 
-from .. import DatasetWriter
+from .. import DatasetWriter, FormatError
 from .._format.file import BetonFile
+from .._format.salvage import SalvagedFile
+from .._sources.columns import FIELD_TYPES
+from .._sources.finding import expand, is_listable, list_source
+from .._sources.listing import Choices
+from .._text import byte_size, counted, printable
+from .._writing.atomic import check_destination
 from .._writing.copying import StoredSamples
-from ..fields import Field, IntField, RGBImageField
+from ..fields import Field, RGBImageField
 from ..fields._image import WRITE_MODES
-from .folders import list_folder
-from .text import byte_size, counted, printable
 
-SUMMARY = "Pack a folder of images into a .beton file, or add seek indexes and checksums to one that FFCV wrote."
+SUMMARY = (
+    "Pack images into a .beton file. Or copy one: to add seek indexes and checksums, or to save what is undamaged."
+)
 _MODES_THAT_USE = {
     "smart_threshold": {"smart"},
     "compress_probability": {"proportion"},
@@ -23,29 +31,35 @@ _MODES_THAT_USE = {
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("source", metavar="SOURCE", help="a folder of images, or of one folder for each class; or a .beton file")
+    add(
+        "source", nargs="+", metavar="SOURCE", help="a folder, archives, WebDataset shards, a manifest or a .beton file"
+    )
     add("output", metavar="OUT.beton", help="replaced only once it is complete")
-    add("--write-mode", choices=WRITE_MODES, help="how images are stored (default: jpg)")
-    add("--max-resolution", type=resolution, metavar="SIDE|HxW", help="shrink larger images to fit")
-    add(
-        "--jpeg-quality",
-        type=int,
-        metavar="1-100",
-        help="encode all at this (default: keep JPEGs as they are, else 90)",
-    )
-    add(
-        "--compress-probability",
-        type=float,
-        metavar="0-1",
-        help="share of JPEGs in proportion mode (default: 0.5)",
-    )
-    add("--smart-threshold", type=int, metavar="PIXELS", help="in smart mode, compress images of more pixels than this")
-    add("--no-exif-orientation", action="store_true", help="do not turn images upright by their EXIF tag")
-    add("--no-labels", action="store_true", help="take every image below SOURCE, and store no labels")
+    add("--on-error", choices=("raise", "skip"), default="raise", help="stop at a bad sample (default), or report it")
     add("--shuffle", action="store_true", help="store the samples in random order")
     add("--seed", type=int, default=0, help="for --shuffle and proportion mode (default: 0)")
     add("--num-workers", type=int, default=-1, metavar="N", help="processes (default: one for each core)")
     add("--quiet", action="store_true", help="print only warnings and errors")
+
+    images, labels = parser.add_argument_group("images"), parser.add_argument_group("labels and further fields")
+    add = images.add_argument
+    add("--write-mode", choices=WRITE_MODES, help="how images are stored (default: jpg)")
+    add("--max-resolution", type=resolution, metavar="SIDE|HxW", help="shrink larger images to fit")
+    add("--jpeg-quality", type=int, metavar="1-100", help="encode all at this (default: keep JPEGs, and else 90)")
+    add("--compress-probability", type=float, metavar="0-1", help="share of JPEGs in proportion mode (default: 0.5)")
+    add("--smart-threshold", type=int, metavar="PIXELS", help="in smart mode, compress images of more pixels than this")
+    add("--no-exif-orientation", action="store_true", default=None, help="do not turn images upright by their tag")
+    add = labels.add_argument
+    add("--no-labels", action="store_true", default=None, help="take every image, and store no labels")
+    add("--label-column", metavar="NAME", help="in a manifest; or in shards, the labels' extension (default: cls)")
+    add("--label-type", choices=("numbers", "names"), help="needed only if the labels could be either")
+    add("--path-column", metavar="NAME", help="in a manifest; or in shards, the images' extension")
+    add("--root", metavar="FOLDER", help="where a manifest's paths start (default: its own folder)")
+    add(
+        "--field", type=field, action="append", metavar="NAME[:TYPE]", help=f"store it too, as {', '.join(FIELD_TYPES)}"
+    )
+    packing = [action.dest for group in (images, labels) for action in group._group_actions]
+    parser.set_defaults(packing_options=packing)
 
 
 def resolution(text: str) -> int | tuple[int, int]:
@@ -53,82 +67,83 @@ def resolution(text: str) -> int | tuple[int, int]:
     return (int(height), int(width)) if separator else int(height)
 
 
+def field(text: str) -> tuple[str, str | None]:
+    name, _, kind = text.partition(":")
+    if not name or kind not in ("", *FIELD_TYPES):
+        raise argparse.ArgumentTypeError(f"give a name, and after any colon one of {', '.join(FIELD_TYPES)}")
+    return name, kind or None
+
+
 def run(options: argparse.Namespace) -> None:
     if os.path.isfile(options.output) and os.path.getsize(options.output) and not options.output.endswith(".beton"):
         raise ValueError(
             f"{options.output} exists, and by its name is not a .beton file. Remove it, or choose another."
         )
-    if os.path.isfile(options.source):
-        _copy(options)
-    else:
-        _pack(options)
+    started, paths = time.perf_counter(), [path for source in options.source for path in expand(source)]
+    check_destination(options.output)
+    is_copy = len(paths) == 1 and not is_listable(paths[0])
+    writer, what, passed_over = _copy(paths[0], options) if is_copy else _pack(paths, options)
+    for error in writer.skipped:
+        print(f"betonlite: skipped {printable(str(error))}", file=sys.stderr)
+    if options.quiet:
+        return
+    size, seconds = byte_size(os.path.getsize(options.output)), time.perf_counter() - started
+    print(f"Wrote {what} to {printable(options.output)}: {size} in {seconds:.1f} s.")
+    if passed_over:
+        print(f"Passed over {counted(passed_over, 'hidden or non-image file')}.")
+    if writer.skipped:
+        print(f"Skipped {counted(len(writer.skipped), 'bad sample')}.")
 
 
-def _copy(options: argparse.Namespace) -> None:
-    for option in ("write_mode", "max_resolution", *_MODES_THAT_USE, "no_exif_orientation", "no_labels"):
-        if getattr(options, option) is not None and getattr(options, option) is not False:
+def _writer(options: argparse.Namespace, fields: dict[str, Field], **more: Any) -> DatasetWriter:
+    settings = {"num_workers": options.num_workers, "seed": options.seed, "on_error": options.on_error}
+    writer = DatasetWriter(options.output, fields, **settings, **more, progress=not options.quiet)
+    writer._warns_of_skips = False  # they are listed instead
+    return writer
+
+
+def _copy(path: str, options: argparse.Namespace) -> tuple[DatasetWriter, str, int]:
+    for option in options.packing_options:
+        if getattr(options, option) is not None:
             raise ValueError(f"A .beton file is copied as it is, so --{option.replace('_', '-')} does not apply.")
-    started, file = time.perf_counter(), BetonFile(options.source)
+    if options.on_error == "skip" and os.path.exists(options.output) and os.path.samefile(path, options.output):
+        raise ValueError(f"Skipping would lose samples of {path} for good. Write to another file.")
+    try:
+        file = BetonFile(path)
+    except FormatError:
+        if options.on_error != "skip":
+            raise
+        file = SalvagedFile(path)
+        if file.extension is None:
+            warnings.warn(f"{path} has no checksums left, nor any class names or long field names", stacklevel=1)
     samples = StoredSamples(file)
-    writer = DatasetWriter(
-        options.output,
-        samples.fields(),
-        file.page_size,
-        options.num_workers,
-        seed=options.seed,
-        progress=not options.quiet,
-    )
+    writer = _writer(options, samples.fields(), page_size=file.page_size)
     if file.extension:
         writer._recorded = {key: value for key, value in file.extension.meta.items() if key != "field_names"}
     writer.from_indexed_dataset(samples, shuffle_indices=options.shuffle)
-    _report(options, counted(len(samples), "sample"), started)
+    return writer, counted(len(samples) - len(writer.skipped), "sample"), 0
 
 
-def _report(options: argparse.Namespace, what: str, started: float) -> None:
-    size, seconds = byte_size(os.path.getsize(options.output)), time.perf_counter() - started
-    if not options.quiet:
-        print(f"Wrote {what} to {printable(options.output)}: {size} in {seconds:.1f} s.")
-
-
-def _pack(options: argparse.Namespace) -> None:
-    options.write_mode = options.write_mode or "jpg"
-    image = RGBImageField(
-        options.write_mode,
-        options.max_resolution,
-        options.smart_threshold,
-        options.jpeg_quality,
-        0.5 if options.compress_probability is None else options.compress_probability,
-        exif_orientation=not options.no_exif_orientation,
-    )
+def _pack(paths: list[str], options: argparse.Namespace) -> tuple[DatasetWriter, str, int]:
+    mode, share = options.write_mode or "jpg", options.compress_probability
+    arguments = options.max_resolution, options.smart_threshold, options.jpeg_quality, 0.5 if share is None else share
+    image = RGBImageField(mode, *arguments, exif_orientation=not options.no_exif_orientation)
     for option, modes in _MODES_THAT_USE.items():
-        if getattr(options, option) is not None and options.write_mode not in modes:
-            flag = "--" + option.replace("_", "-")
-            warnings.warn(f"{flag} has no effect with --write-mode {options.write_mode}", stacklevel=1)
-    if not os.path.isdir(options.source):
-        raise ValueError(f"{options.source} is not a folder. SOURCE comes first, and then the file to write.")
-    started = time.perf_counter()
-    listing = list_folder(options.source, with_labels=not options.no_labels)
-    if listing.empty_classes:
-        warnings.warn(
-            f"these class folders hold no images, but keep their labels: {listing.empty_classes}", stacklevel=1
-        )
-    if listing.hidden_classes:
-        warnings.warn(f"hidden folders get no label, unlike in ImageFolder: {listing.hidden_classes}", stacklevel=1)
-    if listing.unlabelled:
-        left_out = counted(listing.unlabelled, "image")
-        warnings.warn(
-            f"left out {left_out} beside the class folders, for want of a class. See --no-labels", stacklevel=1
-        )
-    fields: dict[str, Field] = {"image": image, "label": IntField()} if listing.class_names else {"image": image}
-    DatasetWriter(
-        options.output,
-        fields,
-        num_workers=options.num_workers,
-        seed=options.seed,
-        class_names=listing.class_names,
-        progress=not options.quiet,
-    ).from_indexed_dataset(listing.samples, shuffle_indices=options.shuffle)
-    labels = f"in {counted(len(listing.class_names), 'class')}" if listing.class_names else "without labels"
-    _report(options, f"{counted(len(listing.samples), 'image')} {labels}", started)
-    if listing.passed_over and not options.quiet:
-        print(f"Passed over {counted(listing.passed_over, 'hidden or non-image file')}.")
+        if getattr(options, option) is not None and mode not in modes:
+            warnings.warn(f"--{option.replace('_', '-')} has no effect with --write-mode {mode}", stacklevel=1)
+    if options.no_labels and (options.label_column or options.label_type):
+        raise ValueError("--no-labels does not go with --label-column or --label-type.")
+    labelling = not options.no_labels, options.label_column, options.label_type
+    listing = list_source(paths, Choices(*labelling, options.path_column, options.root, options.field or ()))
+    for warning in listing.warnings:
+        warnings.warn(warning, stacklevel=1)
+    writer = _writer(options, {"image": image, **listing.fields}, class_names=listing.class_names)
+    if listing.stream is None:
+        writer.from_indexed_dataset(listing.samples, shuffle_indices=options.shuffle)
+    elif options.shuffle:
+        raise ValueError("A compressed tar can only be read in order. Convert it, then --shuffle the .beton file.")
+    else:
+        writer.from_iterable(listing.stream())
+    labels = "with labels" if "label" in listing.fields else "without labels"
+    labels = f"in {counted(len(listing.class_names), 'class')}" if listing.class_names else labels
+    return writer, f"{counted(len(listing.samples) - len(writer.skipped), 'image')} {labels}", listing.passed_over

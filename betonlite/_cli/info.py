@@ -8,7 +8,7 @@ import numpy as np
 from .._format.column import Column
 from .._format.file import BetonFile
 from .._format.schema import ARRAY_KINDS, SCALAR_KINDS, Kind
-from .text import byte_size, printable
+from .._text import byte_size, printable
 
 SUMMARY = "Describe a .beton file."
 _CLASSES_SHOWN = 5

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from PIL import Image
 
-from .._pillow import to_rgb
+from .._pillow import most_pixels, to_rgb
 from .._render.headers import read_headers
 from .._render.images import Held, HeldImages, hold
 from .._render.recipe import Share
@@ -55,7 +55,7 @@ def host_images(name: str, samples: list[Any], exif_orientation: bool, share: Sh
         if not isinstance(sample, bytes):
             return hold(array, *array.shape[:2])
         may_turn = exif_orientation and any(sample.find(sign, 0, scan_start) >= 0 for sign in _ORIENTATION_SIGNS)
-        is_huge = height * width > (Image.MAX_IMAGE_PIXELS or 1 << 32)  # Pillow's guard against bombs then applies
+        is_huge = height * width > min(most_pixels(), 512 * len(sample))  # opening it then says what is wrong
         if height and not (may_turn or is_huge):
             return hold(array, height, width)
         source = ImageSource(sample, None, exif_orientation)

@@ -37,6 +37,8 @@ class FileBuilder:
         file.flush()
 
     def add(self, parcel: Parcel) -> None:
+        if not len(parcel.ledger):
+            return
         ledger, payload = parcel.ledger.copy(), memoryview(parcel.payload)
         pointers = [self._place(size) for size in ledger["size"].tolist()]
         # Samples are contiguous but for the jumps to a new page, so write them in runs.

@@ -60,21 +60,21 @@ class Column:
 
     def check(self, data_start: int, data_end: int) -> None:
         """Make sure that every value lies in the data pages. The kernels rely on this."""
-        if not self.schema.has_pointer:
-            return
-        for first in range(0, len(self.cells), records.TABLE_STEP):
-            part = slice(first, first + records.TABLE_STEP)
-            offsets, sizes, index_sizes = self.extents(part)
-            bad = ~lie_within(offsets, sizes, data_start, data_end - index_sizes)
-            if self.schema.kind in BYTES_KINDS:
-                bad &= sizes != 0  # FFCV points an empty value anywhere
-            if self.schema.kind == Kind.IMAGE:
-                cells = self.cells[part]
-                bad |= (
-                    (cells["mode"] > records.RAW_MODE) | (cells["height"] == 0) | (cells["width"] == 0) | (sizes == 0)
-                )
-            if bad.any():
+        for first in range(0, len(self.cells) * self.schema.has_pointer, records.TABLE_STEP):
+            if (bad := self.are_invalid(slice(first, first + records.TABLE_STEP), data_start, data_end)).any():
                 raise Damaged(f"the row of sample {first + bad.argmax()} is invalid in field {self.schema.name!r}")
+
+    def are_invalid(self, ids: Ids | slice, data_start: int, data_end: int) -> NDArray[np.bool_]:
+        cells = self.cells[ids]
+        if not self.schema.has_pointer:
+            return np.zeros(len(cells), bool)
+        offsets, sizes, index_sizes = self.extents(ids)
+        bad = ~lie_within(offsets, sizes, data_start, data_end - index_sizes)
+        if self.schema.kind in BYTES_KINDS:
+            bad &= sizes != 0  # FFCV points an empty value anywhere
+        if self.schema.kind == Kind.IMAGE:
+            bad |= (cells["mode"] > records.RAW_MODE) | (cells["height"] == 0) | (cells["width"] == 0) | (sizes == 0)
+        return bad
 
 
 def lie_within(offsets: NDArray[np.int64], sizes: NDArray[np.int64], start: int, end: Any) -> NDArray[np.bool_]:

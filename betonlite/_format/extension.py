@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import json
 import zlib
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -11,6 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from . import records
+from .storage import Storage
 
 
 class Damaged(Exception):
@@ -39,10 +41,18 @@ class Extension:
             raise Damaged(f"its META section does not describe the custom field {name!r}") from None
 
 
-def read_extension(data: NDArray[np.uint8], header: Any, rows_start: int) -> Extension | None:
-    """None for a plain FFCV file. Checks every table but the rows."""
+def refuse(fault: str) -> None:
+    raise Damaged(fault)
+
+
+def read_extension(
+    data: Storage, header: Any, rows_start: int, report: Callable[[str], None] = refuse
+) -> Extension | None:
+    """None for a plain FFCV file. Checks every table but the rows, and reports the faults that it could read past."""
     table_start = int(header["alloc_table_ptr"])
     trailer_start = table_start - records.TRAILER.itemsize
+    if table_start > len(data):
+        raise Damaged("it was truncated before its trailer")
     raw = data[trailer_start:table_start]
     trailer = raw.view(records.TRAILER)[0]
     is_intact = zlib.crc32(raw[: records.TRAILER_CRC_SPAN].data) == trailer["trailer_crc"]
@@ -58,16 +68,17 @@ def read_extension(data: NDArray[np.uint8], header: Any, rows_start: int) -> Ext
     expected_size = table_start + int(trailer["num_allocations"]) * records.ALLOCATION.itemsize
     if len(data) != expected_size:
         cause = "it was truncated to" if len(data) < expected_size else "something was appended, making it"
-        raise Damaged(f"{cause} {len(data):,} bytes, from {expected_size:,}")
-    check_crc(data[:rows_start], trailer["front_crc"], "header")
-    check_crc(data[table_start:], trailer["allocations_crc"], "allocation table")
+        report(f"{cause} {len(data):,} bytes, from {expected_size:,}")
+    check_crc(data[:rows_start], trailer["front_crc"], "header", report)
+    check_crc(data[table_start:], trailer["allocations_crc"], "allocation table", report)
     data_end = int(trailer["data_end"])
 
     def part(start: int, size: int, crc: int, name: str) -> NDArray[np.uint8]:
         if not data_end <= start <= trailer_start - size:
             raise Damaged(f"its {name} lies outside the extension")
-        check_crc(data[start : start + size], crc, name)
-        return data[start : start + size]
+        # A damaged checksum fails only its own sample. Damage elsewhere could pass for the truth.
+        check_crc(section := data[start : start + size], crc, name, report if name[:4] in ("SUMS", "SEEK") else refuse)
+        return section
 
     directory_size = int(trailer["num_sections"]) * records.SECTION.itemsize
     directory = part(int(trailer["directory_ptr"]), directory_size, trailer["directory_crc"], "section directory")
@@ -90,9 +101,9 @@ def read_extension(data: NDArray[np.uint8], header: Any, rows_start: int) -> Ext
     return Extension(int(trailer["version"]), data_end, int(trailer["rows_crc"]), meta, sums, seek)
 
 
-def check_crc(data: NDArray[np.uint8], expected: int, name: str) -> None:
+def check_crc(data: NDArray[np.uint8], expected: int, name: str, report: Callable[[str], None] = refuse) -> None:
     if zlib.crc32(data.data) != expected:
-        raise Damaged(f"its {name} fails its checksum")
+        report(f"its {name} fails its checksum")
 
 
 def _parse_meta(section: NDArray[np.uint8] | None, num_fields: int) -> dict[str, Any]:
@@ -107,4 +118,6 @@ def _parse_meta(section: NDArray[np.uint8] | None, num_fields: int) -> dict[str,
         raise Damaged("its META section does not name its fields")
     if not are_names(meta.get("class_names") or []):
         raise Damaged("its class names are not text")
+    if not all(isinstance(meta.get(key) or {}, dict) for key in ("user_metadata", "write_settings", "custom_cells")):
+        raise Damaged("its META section holds a value of the wrong type")
     return meta

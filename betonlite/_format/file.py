@@ -1,9 +1,8 @@
-"""Open a .beton file: map it, and check its tables."""
+"""Open a .beton file, and check its tables."""
 
 from __future__ import annotations
 
 import functools
-import mmap
 import os
 from collections.abc import Callable
 from typing import Any
@@ -17,6 +16,7 @@ from . import records
 from .column import Column, lie_within, seek_entries_from_allocations
 from .extension import Damaged, Unsupported, check_crc, read_extension
 from .schema import FieldSchema, Kind, from_descriptor, row_type, rows_start, short_name
+from .storage import Storage, open_storage
 
 RESTORE_ADVICE = "Restore the file from a copy, or write it again."
 CustomSchemas = Callable[[str, NDArray[np.uint8]], FieldSchema | None]
@@ -28,27 +28,31 @@ class MissingFieldError(FormatError, ValueError):
     @classmethod
     def about(cls, path: str, name: str) -> MissingFieldError:
         return cls(
-            f"{path}: field {name!r} has a custom type. Give its class, as custom_fields={{{name!r}: ItsField}}."
+            f"{path}: field {name!r} has a custom type. Give its class, as custom_fields={{{name!r}: ItsField}}. "
+            "Only Python can do that, so the commands cannot read this file."
         )
 
 
 class BetonFile:
-    """A read-only mapping, safe to share between threads. It stays mapped while any array that views it lives.
+    """An open file, safe to share between threads.
 
     `custom` gives a field's schema from its name and arguments, or None to leave that to the file.
     """
+
+    _other_advice = " `betonlite convert FILE NEW.beton --on-error skip` saves what it can."
 
     def __init__(self, path: str | os.PathLike[str], custom: CustomSchemas | None = None) -> None:
         self._custom = custom
         self.path, self._absolute_path = os.fspath(path), os.path.abspath(path)
         try:
-            self.data = _map(self.path)
+            self.data = open_storage(self.path)
             self._read_tables()
         except Damaged as damage:
-            raise FormatError(f"{self.path}: the file is damaged: {damage}. {RESTORE_ADVICE}") from None
+            raise FormatError(
+                f"{self.path}: the file is damaged: {damage}. {RESTORE_ADVICE}{self._other_advice}"
+            ) from None
         except Unsupported as reason:
             raise FormatError(f"{self.path}: {reason}.") from None
-        self.address: int = self.data.ctypes.data
 
     def __reduce__(self) -> tuple[Any, ...]:
         return BetonFile, (self._absolute_path, self._custom), self._fingerprint
@@ -72,39 +76,35 @@ class BetonFile:
         return ids * self._row_size
 
     @functools.cached_property
-    def sorted_allocations(self) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
-        """The start and size of every value, by start and then by size."""
-        starts, sizes = (self.allocations[name].astype(np.int64) for name in ("ptr", "size"))
+    def sorted_allocations(self) -> tuple[NDArray[np.int64], ...]:
+        """The start, size and sample of every value, by start and then by size."""
+        starts, sizes, samples = (self.allocations[name].astype(np.int64) for name in ("ptr", "size", "sample_id"))
+        if not (lie_within(starts, sizes, 0, len(self.data)) | (sizes == 0)).all():
+            raise FormatError(f"{self.path}: the file is damaged: its allocation table is invalid. {RESTORE_ADVICE}")
         order = np.lexsort((sizes, starts))
-        return starts[order], sizes[order]
+        return starts[order], sizes[order], samples[order]
 
     def check_samples(self, ids: NDArray[np.int64], field: str | None = None) -> None:
         """Raise SampleError for the first sample that fails its checksum. A plain FFCV file has none to fail."""
         if self.extension is None:
             return
         sums = self.extension.sums[ids]
-        of_rows = xxh64(self.data, self._rows_start + ids * self._row_size, np.full(len(ids), self._row_size))
-        fails = xxh64(self.data, sums["ptr"], sums["size"]) ^ of_rows != sums["checksum"]
+        sizes, rows = sums["size"].astype(np.int64), self.rows.view(np.uint8)
+        of_data = xxh64(*self.data.fetch(sums["ptr"].astype(np.int64), sizes), sizes)
+        fails = of_data ^ xxh64(rows, ids * self._row_size, np.full(len(ids), self._row_size)) != sums["checksum"]
         if fails.any():
             sample = int(ids[fails.argmax()])
             raise SampleError(self.path, sample, field, f"the stored bytes fail their checksum. {RESTORE_ADVICE}")
 
     def _read_tables(self) -> None:
-        data, header = self.data, _read_header(self.data)
+        data, header = self.data, read_header(self.data)
         self.num_samples, self.page_size = int(header["num_samples"]), int(header["page_size"])
         self._rows_start, table_start = rows_start(int(header["num_fields"])), int(header["alloc_table_ptr"])
         # The trailer holds a checksum of every other checksum.
         self._fingerprint = len(data), data[table_start - records.TRAILER.itemsize : table_start].tobytes()
         self.extension = read_extension(data, header, self._rows_start)
 
-        descriptors = data[records.HEADER.itemsize : self._rows_start].view(records.DESCRIPTOR)
-        names = self.extension.meta["field_names"] if self.extension else list(map(short_name, descriptors))
-        if len(set(names)) < len(names):
-            raise Unsupported(
-                f"its field names {names} repeat, as FFCV cuts them to 16 bytes. Write it again with betonlite"
-            )
-        fields = [self._schema(descriptor, name) for descriptor, name in zip(descriptors, names, strict=True)]
-
+        fields = self._read_fields()
         row = row_type(fields)
         self._row_size = row.itemsize
         data_start = self._rows_start + self.num_samples * row.itemsize
@@ -118,7 +118,7 @@ class BetonFile:
         else:
             listed, left_over = divmod(len(data) - table_start, records.ALLOCATION.itemsize)
             surplus = listed - self.num_samples * sum(field.has_pointer for field in fields)
-            if left_over or surplus < 0 or (surplus and Kind.CUSTOM not in descriptors["type_id"]):
+            if left_over or surplus < 0 or (surplus and not self._has_custom):
                 raise Damaged("its allocation table is truncated, or does not match its rows")
         self.rows: NDArray[Any] = rows.view(row)
         self.allocations: NDArray[Any] = data[table_start:].view(records.ALLOCATION)
@@ -133,6 +133,16 @@ class BetonFile:
                     entries = seek_entries_from_allocations(cells, self.allocations)
             self.columns[field.name] = Column(field, cells, entries)
             self.columns[field.name].check(data_start, data_end)
+
+    def _read_fields(self) -> list[FieldSchema]:
+        descriptors = self.data[records.HEADER.itemsize : self._rows_start].view(records.DESCRIPTOR)
+        names = self.extension.meta["field_names"] if self.extension else list(map(short_name, descriptors))
+        if len(set(names)) < len(names):
+            raise Unsupported(
+                f"its field names {names} repeat, as FFCV cuts them to 16 bytes. Write it again with betonlite"
+            )
+        self._has_custom = Kind.CUSTOM in descriptors["type_id"]
+        return [self._schema(descriptor, name) for descriptor, name in zip(descriptors, names, strict=True)]
 
     def _schema(self, descriptor: Any, name: str) -> FieldSchema:
         given = self._custom(name, descriptor["arguments"]) if self._custom else None
@@ -157,14 +167,9 @@ class BetonFile:
         return given
 
 
-def _map(path: str) -> NDArray[np.uint8]:
-    with open(path, "rb") as file:
-        if os.fstat(file.fileno()).st_size == 0:
-            raise Unsupported("the file is empty. Write it again")
-        return np.frombuffer(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ), np.uint8)
-
-
-def _read_header(data: NDArray[np.uint8]) -> Any:
+def read_header(data: Storage, may_be_cut: bool = False) -> Any:
+    if not len(data):
+        raise Unsupported("the file is empty. Write it again")
     if len(data) < records.HEADER.itemsize:
         raise Unsupported(f"this is not a .beton file: it has only {len(data)} bytes")
     header = data[: records.HEADER.itemsize].view(records.HEADER)[0]
@@ -175,9 +180,9 @@ def _read_header(data: NDArray[np.uint8]) -> Any:
         raise Unsupported(f"it is in .beton version {version}, and this release reads version {records.FFCV_VERSION}")
     if table_start == 0:
         raise Unsupported("the file is unfinished: its writer stopped early, or is still running. Write it again")
-    if table_start > len(data):
+    if table_start > len(data) and not may_be_cut:
         raise Damaged(f"it was truncated to {len(data):,} bytes, from at least {table_start:,}")
-    if table_start < rows_start(num_fields):
+    if min(table_start, len(data)) < rows_start(num_fields):
         raise Damaged("its allocation table overlaps its header")
     return header
 

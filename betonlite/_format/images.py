@@ -8,6 +8,7 @@ from .._pillow import open_image, to_rgb
 from ..errors import SampleError
 from .column import Column
 from .file import RESTORE_ADVICE, BetonFile
+from .jpeg import inspect_jpeg
 
 
 def read_image(file: BetonFile, column: Column, sample: int) -> Image.Image:
@@ -20,6 +21,9 @@ def read_image(file: BetonFile, column: Column, sample: int) -> Image.Image:
         image = open_image(data, ("JPEG",))
         if image.size != size:
             raise ValueError(f"it is {image.width}x{image.height}, but its row says {width}x{height}")
+        # FFCV encodes every JPEG itself, so in its files a fault can only be damage.
+        if file.extension is None and ((inspection := inspect_jpeg(data)).is_cut_short or inspection.is_corrupt):
+            raise ValueError("its stream is corrupt, or ends early")
         image.load()
         return to_rgb(image)
     except Exception as error:  # Pillow's plug-ins raise many types

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._kernels.checksum import xxh64
+from ..errors import SampleError
 from .records import JPEG_MODE, RAW_MODE
 from .schema import ARRAY_KINDS, SCALAR_KINDS, FieldSchema, Kind, row_type
 
@@ -47,6 +48,12 @@ class Parcel(NamedTuple):
 
     ledger: NDArray[Any]
     payload: bytes
+    skipped: Sequence[SampleError] = ()
+
+    @property
+    def covers(self) -> int:
+        """How many samples of the source it accounts for."""
+        return len(self.ledger) + len(self.skipped)
 
 
 def ledger_type(fields: Sequence[FieldSchema]) -> np.dtype[Any]:
@@ -70,11 +77,12 @@ class ParcelPacker:
         self._fields, self._ledger_type = fields, ledger_type(fields)
         self._entries: list[tuple[Any, ...]] = []
         self._pieces: list[bytes] = []
+        self.skipped: list[SampleError] = []
         self._has_custom = any(field.kind == Kind.CUSTOM for field in fields)
         self.size = 0
 
     def __len__(self) -> int:
-        return len(self._entries)
+        return len(self._entries) + len(self.skipped)
 
     def add(self, values: Sequence[Stored]) -> None:
         """Append one sample, given as a stored value for each field."""
@@ -110,5 +118,11 @@ class ParcelPacker:
         """The samples added since the last call."""
         ledger, payload = np.array(self._entries, self._ledger_type), b"".join(self._pieces)
         ledger["checksum"] = xxh64(np.frombuffer(payload, np.uint8), ledger["ptr"], ledger["size"])
-        self._entries, self._pieces, self.size = [], [], 0
-        return Parcel(ledger, payload)
+        parcel, self._entries, self._pieces, self.skipped, self.size = (
+            Parcel(ledger, payload, self.skipped),
+            [],
+            [],
+            [],
+            0,
+        )
+        return parcel

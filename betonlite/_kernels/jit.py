@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import hashlib
+import pickle
 import sys
 from collections.abc import Callable
 from pathlib import Path
@@ -54,14 +55,17 @@ class Kernel:
             # Numba names cache files after the function, and notices edits to its own module only.
             self._function.__qualname__ = f"{self._function.__name__}_{_build_id()}"
             try:
-                dispatcher = numba.njit(cache=True, nogil=self._nogil, **_OPTIONS)(self._function)
-            except RuntimeError:  # no writable cache folder
-                dispatcher = numba.njit(nogil=self._nogil, **_OPTIONS)(self._function)
-            with event.install_listener("numba:compile", _Announcer(dispatcher, self._notice)):
-                dispatcher.compile(self._arguments)
-            dispatcher.disable_compile()
-            self._compiled = dispatcher
+                self._compiled = self._compile(cache=True)
+            except (RuntimeError, OSError, EOFError, pickle.UnpicklingError):  # the cache is read-only, full or damaged
+                self._compiled = self._compile(cache=False)
         return self._compiled
+
+    def _compile(self, cache: bool) -> Callable[..., Any]:
+        dispatcher = numba.njit(cache=cache, nogil=self._nogil, **_OPTIONS)(self._function)
+        with event.install_listener("numba:compile", _Announcer(dispatcher, self._notice, cache)):
+            dispatcher.compile(self._arguments)
+        dispatcher.disable_compile()
+        return dispatcher
 
 
 def kernel(*arguments: Any, nogil: bool = True, notice: str = "") -> Callable[[Callable[..., Any]], Kernel]:
@@ -74,12 +78,13 @@ def kernel(*arguments: Any, nogil: bool = True, notice: str = "") -> Callable[[C
 
 
 class _Announcer(event.Listener):
-    def __init__(self, dispatcher: Any, notice: str) -> None:
+    def __init__(self, dispatcher: Any, notice: str, is_cached: bool) -> None:
         self._dispatcher, self._notice = dispatcher, notice
+        self._outlook = "later runs reuse it" if is_cached else "set NUMBA_CACHE_DIR to a writable folder to keep it"
 
     def on_start(self, started: Any) -> None:
         if self._notice and started.data["dispatcher"] is self._dispatcher:
-            print(f"betonlite: compiling {self._notice} for this CPU; later runs reuse it.", file=sys.stderr)
+            print(f"betonlite: compiling {self._notice} for this CPU; {self._outlook}.", file=sys.stderr)
 
     def on_end(self, ended: Any) -> None:
         pass

@@ -23,6 +23,7 @@ _END_OF_IMAGE = 0xD9
 
 # What `index_jpeg` found.
 DECLINED, NEEDS_ROOM, INDEXED, INDEXED_ODD_ENDING = range(4)
+CORRUPT, CUT_SHORT = -1, -2
 
 
 @inlined
@@ -69,7 +70,7 @@ def _skim_block(state: Record, position: int, block: Record) -> tuple[int, int]:
 def build_index(state: Record, jpeg: Pointer, size: int, rows: int, index: Pointer) -> int:
     """Walk the first `rows` MCU rows, and write `index_size(frame, rows)` bytes of index.
 
-    Returns the offset at which the last stretch of entropy-coded bytes read ends, or -1 if the stream is irregular.
+    Returns the offset at which the last stretch of entropy-coded bytes read ends, or CORRUPT or CUT_SHORT.
     """
     frame, window, predictors = state.frame, start_of(state.streams), start_of(state.predictors)
     header = pointer(index, np.uint16)
@@ -90,7 +91,8 @@ def build_index(state: Record, jpeg: Pointer, size: int, rows: int, index: Point
         if restarts:
             source = skip_marker(jpeg, size, source_end, restart_marker(mcu, interval))
             if source < 0 or limit - position >= 8:
-                return -1
+                has_ended = source_end + 2 > size or skip_marker(jpeg, size, source_end, _END_OF_IMAGE) > 0
+                return CUT_SHORT if has_ended and limit - position < 8 else CORRUPT
             position = mapped = limit
             has_more, next_restart = True, next_restart + interval
             zero_bytes(predictors, 6)
@@ -115,8 +117,11 @@ def build_index(state: Record, jpeg: Pointer, size: int, rows: int, index: Point
             position, difference = _skim_block(state, position, block)
             predictors[block.component] += difference
         until_checkpoint -= 1
-        if position > limit or met_bad_code(state):
-            return -1
+        if position > limit:
+            has_ended = source_end + 2 > size or skip_marker(jpeg, size, source_end, _END_OF_IMAGE) > 0
+            return CUT_SHORT if has_ended else CORRUPT
+        if met_bad_code(state):
+            return CORRUPT
     return source_end
 
 
@@ -131,5 +136,5 @@ def index_jpeg(states: Any, address: int, size: int, index: Any) -> tuple[int, i
         return NEEDS_ROOM, needed
     end = build_index(state, jpeg, size, state.frame.mcu_rows, start_of(index))
     if end < 0:
-        return DECLINED, 0
+        return end, 0
     return (INDEXED if skip_marker(jpeg, size, end, _END_OF_IMAGE) > 0 else INDEXED_ODD_ENDING), needed

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import functools
 import weakref
-from collections.abc import Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 from .executor import Executor
 from .orders import Schedule
@@ -13,15 +13,19 @@ from .routes import Prepared, Route
 from .stage import Batch
 
 
+class Plan(NamedTuple):
+    routes: Mapping[str, Route]
+    outputs: Sequence[str]  # in the order of a batch
+    check: Callable[[Any], None] | None  # of a batch's ids, before anything reads them
+
+
 class EpochIterator:
     """Yields a tuple for each batch. Its threads end with the epoch, an error, `close()` or the iterator itself."""
 
-    def __init__(
-        self, routes: Mapping[str, Route], outputs: Sequence[str], schedule: Schedule, threads: int, ahead: int
-    ) -> None:
+    def __init__(self, plan: Plan, schedule: Schedule, threads: int, ahead: int) -> None:
         self._count, self._next = schedule.batches, 0
         # The threads must hold no reference to this object, or it could never be collected.
-        produce = functools.partial(_prepare, routes, outputs, schedule)
+        produce = functools.partial(_prepare, plan, schedule)
         self._executor = Executor(produce, self._count, min(threads, schedule.samples), ahead)
         self._finaliser = weakref.finalize(self, self._executor.close)
         self._executor.start()
@@ -52,7 +56,8 @@ class EpochIterator:
         self._finaliser()
 
 
-def _prepare(
-    routes: Mapping[str, Route], outputs: Sequence[str], schedule: Schedule, number: int, executor: Executor
-) -> Prepared:
-    return Prepared(routes, outputs, Batch(*schedule.batch(number), executor))
+def _prepare(plan: Plan, schedule: Schedule, number: int, executor: Executor) -> Prepared:
+    batch = Batch(*schedule.batch(number), executor)
+    if plan.check:
+        plan.check(batch.ids)
+    return Prepared(plan.routes, plan.outputs, batch)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import abc
+import threading
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar
 
@@ -19,6 +20,9 @@ from .._render.recipe import Recipe, Work
 from ..cuda._options import GpuOptions
 from .buffers import BufferPool
 from .executor import Executor
+
+# Held while a user's Python runs, since that may keep state, or seed a global generator and then draw from it.
+one_at_a_time = threading.RLock()
 
 
 @dataclass(frozen=True)

@@ -13,6 +13,7 @@ from PIL import Image
 from .._kernels import store
 from .._kernels.jpeg_state import new_jpeg_state
 from .._kernels.render import DECLINED, DONE, render_jobs
+from .._pillow import crop
 from .recipe import ELEMENTS, INTERPOLATIONS, Recipe, Share
 
 
@@ -55,6 +56,5 @@ def render_on_cpu(recipe: Recipe, images: NDArray[Any], dtype: torch.dtype, shar
 
 
 def _through_pillow(recipe: Recipe, number: int, size: tuple[int, int]) -> NDArray[np.uint8]:
-    top, left, height, width = recipe.boxes[number].tolist()
-    crop = recipe.images.decode(int(recipe.ids[number])).crop((left, top, left + width, top + height))
-    return np.asarray(crop.resize(size, Image.Resampling[recipe.interpolation.upper()]))
+    part = crop(recipe.images.decode(int(recipe.ids[number])), *recipe.boxes[number].tolist())
+    return np.asarray(part.resize(size, Image.Resampling[recipe.interpolation.upper()]))

@@ -16,6 +16,7 @@ from PIL import Image
 from .._format.column import Column, Ids, ImageShapes
 from .._format.file import BetonFile
 from .._format.images import read_image
+from .._format.storage import Fetched
 from .._kernels.render import JOB
 
 
@@ -25,6 +26,10 @@ class Images(abc.ABC):
     # For pixels in a GPU's memory: that GPU, and the CUDA event after which they are complete.
     device: torch.device | None = None
     ready: Any = None
+
+    def fetch(self, ids: Ids) -> Images:
+        """The same images, with these in memory. `locate` gives valid addresses only for such."""
+        return self
 
     @abc.abstractmethod
     def shapes(self, ids: Ids) -> ImageShapes: ...
@@ -43,16 +48,21 @@ class Images(abc.ABC):
 
 
 class StoredImages(Images):
-    def __init__(self, file: BetonFile, column: Column) -> None:
-        self._file, self._column = file, column
+    def __init__(self, file: BetonFile, column: Column, fetched: tuple[Ids, Fetched] | None = None) -> None:
+        self._file, self._column, self._fetched = file, column, fetched
+
+    def fetch(self, ids: Ids) -> Images:
+        offsets, sizes, index_sizes = self._column.extents(distinct := np.unique(ids))
+        return StoredImages(self._file, self._column, (distinct, self._file.data.fetch(offsets, sizes + index_sizes)))
 
     def shapes(self, ids: Ids) -> ImageShapes:
         return self._column.image_shapes(ids)
 
     def locate(self, ids: Ids) -> NDArray[Any]:
         jobs = np.zeros(len(ids), JOB)
-        offsets, jobs["size"], jobs["index_size"] = self._column.extents(ids)
-        jobs["address"] = self._file.address + offsets
+        _, jobs["size"], jobs["index_size"] = self._column.extents(ids)
+        if self._fetched is not None:
+            jobs["address"] = self._fetched[1].addresses[np.searchsorted(self._fetched[0], ids)]
         jobs["height"], jobs["width"], jobs["is_jpeg"] = self.shapes(ids)
         return jobs
 

@@ -4,15 +4,18 @@ from __future__ import annotations
 
 import contextlib
 import errno
+import glob
 import os
 import secrets
 import shutil
 import threading
+import time
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from typing import IO
 
 _SYNC_SECONDS = 0.1
+_ABANDONED_SECONDS = 600
 
 
 @contextlib.contextmanager
@@ -33,13 +36,40 @@ def syncing(file: IO[bytes]) -> Iterator[None]:
     outcome.result()  # the system reports a failed write to one sync only
 
 
+def check_destination(path: str) -> None:
+    target = os.path.realpath(path)
+    if not os.path.basename(path) or (os.path.exists(target) and not os.path.isfile(target)):
+        raise OSError(errno.EINVAL, "The output must name a regular file", path)
+    if not os.path.isdir(os.path.dirname(target)):
+        raise OSError(errno.ENOENT, "Cannot create the output (its folder does not exist)", path)
+
+
+def _try_lock(file: IO[bytes]) -> bool:
+    """The lock lasts until the file is closed, or its process dies."""
+    try:
+        import fcntl
+
+        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except (ImportError, OSError):
+        return False
+    return True
+
+
+def _remove_abandoned(folder: str, name: str) -> None:
+    """A killed writer leaves a hidden file that may be huge. Locks can miss a writer on another host, so age counts."""
+    for path in glob.glob(glob.escape(os.path.join(folder, f".{name[:50]}.")) + "[0-9a-f]" * 12 + ".tmp"):
+        with contextlib.suppress(OSError), open(path, "r+b") as file:
+            if time.time() - os.path.getmtime(path) > _ABANDONED_SECONDS and _try_lock(file):
+                os.unlink(path)
+
+
 @contextlib.contextmanager
 def replacing(path: str) -> Iterator[IO[bytes]]:
     """Yield a new file beside `path`. It takes that name, synced, only if the block ends without an error."""
     target = os.path.realpath(path)  # write through a symlink, not over it
     folder, name = os.path.split(target)
-    if not os.path.basename(path) or (os.path.exists(target) and not os.path.isfile(target)):
-        raise OSError(errno.EINVAL, "The output must name a regular file", path)
+    check_destination(path)
+    _remove_abandoned(folder, name)
     temporary = os.path.join(folder, f".{name[:50]}.{secrets.token_hex(6)}.tmp")
     try:
         file = open(temporary, "x+b")  # noqa: SIM115 - closed below, before the rename that Windows would refuse
@@ -47,6 +77,7 @@ def replacing(path: str) -> Iterator[IO[bytes]]:
         raise OSError(error.errno, f"Cannot create the output ({error.strerror})", path) from None
     try:
         with file:
+            _try_lock(file)
             yield file
             file.flush()
             os.fsync(file.fileno())

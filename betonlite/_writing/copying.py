@@ -10,11 +10,12 @@ import numpy as np
 from .._format.column import Column
 from .._format.file import BetonFile
 from .._format.images import read_image
+from .._format.jpeg import inspect_jpeg, up_to_its_end
 from .._format.parcel import Stored, StoredImage
+from .._format.salvage import SalvagedFile
 from .._format.schema import SCALAR_KINDS, FieldSchema, Kind
 from ..errors import FormatError
 from ..fields._base import BuiltInField, Field
-from ..fields._jpeg import inspect_jpeg
 
 
 class _CopiedField(BuiltInField):
@@ -51,11 +52,12 @@ class StoredSamples:
         if column.schema.kind in SCALAR_KINDS:
             return column.cells[sample].item()
         (offset,), (size,), (index_size,) = column.extents(slice(sample, sample + 1))
-        data, index = (part.tobytes() for part in np.split(self.file.data[offset:][: size + index_size], [size]))
+        data, index = (part.tobytes() for part in np.split(self.file.data[offset : offset + size + index_size], [size]))
         if column.schema.kind != Kind.IMAGE:
             return data
         (height,), (width,), (is_jpeg,) = column.image_shapes(slice(sample, sample + 1))
         if is_jpeg and not index:
+            data = up_to_its_end(data) if isinstance(self.file, SalvagedFile) else data
             inspection = inspect_jpeg(data)
             index = inspection.seek_index
             if not inspection.is_whole or inspection.size != (height, width):

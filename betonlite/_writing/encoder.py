@@ -16,6 +16,7 @@ from .._format.parcel import Parcel, ParcelPacker, Stored
 from .._kernels.keyed import fill_uniform, key_of
 from ..errors import SampleError
 from ..fields import Field, JSONField, NDArrayField
+from ..fields._base import Unusable
 from ..fields._lossless import as_array, is_tensor
 
 PARCEL_BYTES = 1 << 21
@@ -34,6 +35,7 @@ class Encoder:
     path: str
     fields: dict[str, Field]
     seed: int
+    skips: bool
     dataset: Any = None  # None when the samples travel in the tasks
 
     def parcels(self, task: Task, progress: Any) -> Iterator[Parcel]:
@@ -45,22 +47,38 @@ class Encoder:
         for position, item, (seed_draw, *chances) in zip(positions.tolist(), task.items, draws.tolist(), strict=True):
             sample = position if self.dataset is None else item
             progress[0], progress[1] = sample, NO_FIELD
-            values = self._thaw(item, sample) if self.dataset is None else self._fetch(item, int(seed_draw * 2**32))
-            stored: list[Stored] = []
-            for number, (name, field) in enumerate(self.fields.items()):
-                progress[1] = number
-                try:
-                    stored.append(field._store(values[number], chances[number]))
-                except Exception as error:
-                    raise SampleError(self.path, sample, name, f"{str(error) or repr(error)}.") from error
-            packer.add(stored)
+            try:
+                values = self._thaw(item, sample) if self.dataset is None else self._fetch(item, int(seed_draw * 2**32))
+                packer.add(list(self._stored(sample, values, chances, progress)))
+            except SampleError as error:
+                if not self.skips:
+                    raise
+                packer.skipped.append(SampleError(*error.args))  # without the frames that its traceback holds
             if packer.size >= PARCEL_BYTES:
                 yield packer.take()
         if len(packer):
             yield packer.take()
 
+    def _stored(self, sample: int, values: Sequence[Any], chances: list[float], progress: Any) -> Iterator[Stored]:
+        for number, (name, field) in enumerate(self.fields.items()):
+            progress[1] = number
+            if isinstance(values[number], Unusable):
+                raise SampleError(self.path, sample, name, f"{values[number].problem}.")
+            try:
+                yield field._store(values[number], chances[number])
+            except Exception as error:
+                raise SampleError(self.path, sample, name, f"{(str(error) or repr(error)).rstrip('.')}.") from error
+
     def freeze(self, sample: Any, position: int) -> bytes:
         """Serialise a sample at once, since its source may reuse the buffers in it."""
+        try:
+            return self._frozen(sample, position)
+        except SampleError as error:
+            if not self.skips:
+                raise
+            return pickle.dumps(error)
+
+    def _frozen(self, sample: Any, position: int) -> bytes:
         frozen = io.BytesIO()
         for name, value in zip(self.fields, self._split(sample, position), strict=True):
             try:
@@ -73,11 +91,13 @@ class Encoder:
     def _thaw(self, frozen: bytes, position: int) -> list[Any]:
         stream = io.BytesIO(frozen)
         try:
-            return [pickle.load(stream) for _ in self.fields]
+            if not isinstance(first := pickle.load(stream), SampleError):
+                return [first, *(pickle.load(stream) for _ in range(len(self.fields) - 1))]
         except Exception as error:
             raise SampleError(
                 self.path, position, None, f"a worker cannot unpickle it: {error}. Yield plain data."
             ) from error
+        raise first
 
     def _fetch(self, index: int, seed: int) -> Sequence[Any]:
         # A dataset that draws random numbers then gives the same sample in any worker.
@@ -88,6 +108,8 @@ class Encoder:
             torch.default_generator.manual_seed(seed ^ 2)
         try:
             sample = self.dataset[index]
+        except SampleError:  # it names a sample of the .beton file that is being read
+            raise
         except Exception as error:
             problem = f"dataset[{index}] raised {describe(error)}. Repair that sample, or leave it out with `indices`."
             raise SampleError(self.path, index, None, problem) from error

@@ -55,11 +55,11 @@ class _Worker:
                 last_line = message.trace.splitlines()[-1]
                 error = message.error or BetonError(f"{self._encoder.path}: a writer process failed with {last_line}")
                 raise error from _WorkerTraceback("\n" + message.trace)
-            parcel = Parcel(message, self.connection.recv_bytes())
+            parcel = message._replace(payload=self.connection.recv_bytes())
         except (EOFError, OSError):
             raise self._death() from None
         positions = self.owed.popleft()
-        if rest := positions[len(parcel.ledger) :]:
+        if rest := positions[parcel.covers :]:
             self.owed.appendleft(rest)
         return positions.start, parcel
 
@@ -137,5 +137,5 @@ def _in_order(workers: list[_Worker], tasks: Iterator[Task]) -> Iterator[Parcel]
         early[position], early_bytes = parcel, early_bytes + len(parcel.payload) + parcel.ledger.nbytes
         while due in early:
             parcel = early.pop(due)
-            due, early_bytes = due + len(parcel.ledger), early_bytes - len(parcel.payload) - parcel.ledger.nbytes
+            due, early_bytes = due + parcel.covers, early_bytes - len(parcel.payload) - parcel.ledger.nbytes
             yield parcel

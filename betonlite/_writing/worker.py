@@ -25,7 +25,7 @@ class Failure(NamedTuple):
 
 
 def serve(connection: Any, encoder: Encoder | None, progress: Any) -> None:
-    """Answer each task with parcels, each as its ledger and then its payload, or with one Failure.
+    """Answer each task with parcels, each with its payload sent apart, or with one Failure.
 
     A process that did not inherit its encoder first receives it, pickled.
     """
@@ -74,7 +74,7 @@ def _send(connection: Any, replies: queue.Queue[Parcel | Failure]) -> None:
     """A pipe holds far less than a parcel, so sending on the main thread would keep it from encoding."""
     try:
         while isinstance(reply := replies.get(), Parcel):
-            connection.send(reply.ledger)
+            connection.send(reply._replace(payload=b""))
             connection.send_bytes(reply.payload)
         connection.send(reply)
     finally:

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import torch
 
+from .._format.storage import Mapped
 from .._pipeline.buffers import BufferPool
 from .._pipeline.stage import Context, Decoder, FileSource, Source, Spec, Transform
 from ..cuda._devices import check_device
@@ -17,11 +18,12 @@ from ._crops import GeneratedCrops
 from ._operation import AllocationQuery, Operation, State
 
 _SPARE_BUFFERS = 6
+_PROTOCOL = ("generate_code", "declare_state_and_memory")
 
 
 def is_operation(stage: Any) -> bool:
     """Also a subclass of a built-in stage that brings code of its own."""
-    return hasattr(stage, "generate_code") and not isinstance(stage, type)
+    return any(hasattr(stage, method) for method in _PROTOCOL) and not isinstance(stage, type)
 
 
 def as_transform(operation: Any) -> Transform:
@@ -44,9 +46,9 @@ class _Adapter:
     _is_foreign = True
 
     def __init__(self, operation: Any) -> None:
-        if not hasattr(operation, "declare_state_and_memory"):
+        if not all(hasattr(operation, method) for method in _PROTOCOL):
             raise TypeError(
-                f"{type(operation).__name__} defines generate_code, so it must define declare_state_and_memory too. "
+                f"{type(operation).__name__} must define both generate_code and declare_state_and_memory, or neither. "
                 "betonlite's own stages have neither to inherit."
             )
         self._operation = operation
@@ -96,7 +98,11 @@ class _Adapter:
 
     def _allocate(self, query: AllocationQuery | Sequence[Any] | None, key: Any, context: Context) -> Any:
         if not isinstance(query, AllocationQuery):
-            return query and tuple(self._allocate(part, (key, at), context) for at, part in enumerate(query))
+            return (
+                None
+                if query is None
+                else tuple(self._allocate(part, (key, at), context) for at, part in enumerate(query))
+            )
         shape = (len(context.ids), *map(int, query.shape))
         if isinstance(query.dtype, torch.dtype):
             return torch.empty(shape, dtype=query.dtype, device=query.device or "cpu")
@@ -108,11 +114,19 @@ class _OperationTransform(_Adapter, Transform):
 
     def _plan(self, spec: Spec) -> Spec:
         is_compiled = isinstance(spec.dtype, np.dtype) and not isinstance(spec, _Interpreted)
-        planned = self._declare(State(is_compiled, spec.device or torch.device("cpu"), spec.shape, spec.dtype), False)
+        # Numba has no float16, so FFCV's operations expect its bits as int16.
+        self._hides_halves = is_compiled and spec.dtype == np.float16
+        dtype = np.dtype(np.int16) if self._hides_halves else spec.dtype
+        planned = self._declare(State(is_compiled, spec.device or torch.device("cpu"), spec.shape, dtype), False)
+        if self._hides_halves and planned.dtype == np.int16:
+            planned = replace(planned, dtype=spec.dtype)
         return planned.laid_out_like(spec)
 
     def _run(self, batch: Any, context: Context) -> Any:
-        return self._call(context, batch)
+        if not self._hides_halves:
+            return self._call(context, batch)
+        result = self._call(context, batch.view(np.int16))
+        return result.view(np.float16) if getattr(result, "dtype", None) == np.int16 else result
 
 
 class _OperationDecoder(_Adapter, Decoder):
@@ -120,8 +134,12 @@ class _OperationDecoder(_Adapter, Decoder):
 
     def _plan(self, source: FileSource) -> Spec:
         self._attach(source)
-        self._storage = source.file.data, *source.file.sorted_allocations
+        self._allocations = source.file.sorted_allocations
         return self._declare(State(True, torch.device("cpu"), None, np.dtype(np.uint8)), True)
 
     def _run(self, context: Context) -> Any:
-        return self._call(context, context.ids.copy(), context.source.column.cells, self._storage)
+        (starts, sizes, owners), data = self._allocations, context.source.file.data
+        if not isinstance(data, Mapped):  # then only the batch's own values can be at hand
+            starts, sizes = starts[is_wanted := np.isin(owners, context.ids)], sizes[is_wanted]
+        memory, places = data.fetch(starts, sizes)
+        return self._call(context, context.ids.copy(), context.source.column.cells, (memory, starts, sizes, places))

@@ -10,7 +10,7 @@ import numpy as np
 from numba import types
 
 from .._kernels.jit import Kernel
-from .._pipeline.stage import Context
+from .._pipeline.stage import Context, one_at_a_time
 from ._operation import compile_code
 
 # Numba's simplest thread pool aborts the process if two threads enter it.
@@ -35,7 +35,7 @@ class Code:
         self._threads = min(threads, numba.config.NUMBA_NUM_THREADS) if is_parallel else 1
         self._function = compile_code(function, self._threads > 1) if is_compiled else function
         self._is_compiled = numba.extending.is_jitted(self._function)
-        self._lock = _parallel if self._threads > 1 else threading.RLock()
+        self._lock = _parallel if self._threads > 1 else one_at_a_time
         _seed_numba.load()
         if self._threads > 1:
             numba.get_num_threads()  # starts the pool, which TBB wants done on the main thread
@@ -65,9 +65,9 @@ class Code:
 @numba.njit(nogil=True)  # type: ignore[untyped-decorator]
 def memory_read(address: Any, storage_state: Any) -> Any:
     """The read-only bytes that `malloc` gave out at `address`."""
-    data, starts, sizes = storage_state
+    data, starts, sizes, places = storage_state
     start = np.int64(address)
     at = np.searchsorted(starts, start, "right") - 1  # an empty value may share its address with the next
     if at < 0 or starts[at] != start:
         raise ValueError("memory_read was given an address that malloc did not return.")
-    return data[start : start + sizes[at]]
+    return data[places[at] : places[at] + sizes[at]]

@@ -68,6 +68,7 @@ class NDArrayDecoder(Decoder):
 def _gather(context: Context) -> NDArray[np.uint8]:
     source = context.source
     offsets, sizes, _ = source.column.extents(context.ids)
-    addresses, rows = source.file.address + offsets, context.buffer((source.column.longest,), np.uint8)
+    fetched = source.file.data.fetch(offsets, sizes)
+    addresses, rows = fetched.addresses, context.buffer((source.column.longest,), np.uint8)
     context.share(lambda counter: gather_padded(addresses, sizes, counter, rows), rows.nbytes)
     return rows

@@ -1,5 +1,6 @@
 """Fields say how each value of a sample is stored."""
 
+from .._aliases import submodules_of as _submodules_of
 from ._arrays import NDArrayField, TorchTensorField
 from ._base import Field
 from ._bytes import BytesField, JSONField
@@ -16,3 +17,4 @@ __all__ = [
     "RGBImageField",
     "TorchTensorField",
 ]
+globals()["__getattr__"] = _submodules_of(__name__)  # set so, for type checkers to go on noticing typos

@@ -3,6 +3,7 @@ from __future__ import annotations
 import abc
 import importlib
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import numpy as np
@@ -15,6 +16,13 @@ from ._custom import encode_custom
 
 ARG_TYPE = np.dtype([("", "u1", 1024)])
 Malloc = Callable[[int], tuple[int, NDArray[np.uint8]]]
+
+
+@dataclass(frozen=True)
+class Unusable:
+    """Stands for a value that a source could not give. It fails its sample, with `problem` as the reason."""
+
+    problem: str
 
 
 class Field(abc.ABC):

@@ -4,16 +4,15 @@ import os
 import warnings
 from typing import Any
 
-from PIL import Image
-
 from .. import _arguments
+from .._format.jpeg import inspect_jpeg
 from .._format.parcel import StoredImage
 from .._format.records import MAX_JPEG_SIZE, MAX_SIDE
 from .._format.schema import Kind
-from .._pillow import to_rgb
+from .._pillow import most_pixels, to_rgb
 from ._base import BuiltInField
-from ._image_source import ImageSource
-from ._jpeg import encode_jpeg, inspect_jpeg
+from ._image_source import ImageSource, NamedFile
+from ._jpeg import encode_jpeg
 
 WRITE_MODES = ("jpg", "raw", "proportion", "smart")
 _QUALITY = 90
@@ -74,10 +73,11 @@ class RGBImageField(BuiltInField):
         try:
             return self._from_source(ImageSource(value, self._max_size(), self.exif_orientation), chance)
         except Exception as error:  # Pillow's plug-ins raise many types
-            if not isinstance(value, str | os.PathLike):
+            if not isinstance(value, str | os.PathLike | NamedFile):
                 raise
             reason = getattr(error, "strerror", None) or error
-            raise ValueError(f"cannot use {os.fspath(value)!r}: {reason}. Repair or remove that file") from error
+            name = str(value) if isinstance(value, NamedFile) else os.fspath(value)
+            raise ValueError(f"cannot use {name!r}: {reason}. Repair or remove that file") from error
 
     def _from_source(self, source: ImageSource, chance: float) -> StoredImage:
         height, width = source.height, source.width
@@ -85,14 +85,13 @@ class RGBImageField(BuiltInField):
             raise ValueError(
                 f"a stored image's sides end at {MAX_SIDE:,}, and this is {width}x{height}. Set max_resolution"
             )
-        if Image.MAX_IMAGE_PIXELS and height * width > 2 * Image.MAX_IMAGE_PIXELS:
-            raise ValueError(f"Pillow would refuse to read back {width}x{height} pixels. Set max_resolution")
+        if height * width > most_pixels():
+            raise ValueError(f"{width}x{height} pixels are over the limit of {most_pixels():,}. Set max_resolution")
         if not self._compresses(height * width, chance):
             return StoredImage(to_rgb(source.pixels()).tobytes(), height, width, is_jpeg=False)
 
         quality, original = self.jpeg_quality, source.encoded
-        if quality is None and original and source.is_unaltered and source.image.format in ("JPEG", "MPO"):
-            inspection = inspect_jpeg(original)
+        if quality is None and original and source.is_unaltered and (inspection := source.inspection):
             if inspection.is_baseline and len(original) <= MAX_JPEG_SIZE:
                 if not inspection.is_whole:
                     source.image.load()  # raises if it is truncated or broken

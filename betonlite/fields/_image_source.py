@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import abc
+import functools
 import os
 from pathlib import Path
 from typing import Any
@@ -9,6 +11,7 @@ from typing import Any
 import numpy as np
 from PIL import ExifTags, Image
 
+from .._format.jpeg import Inspection, inspect_jpeg
 from .._pillow import open_image, to_eight_bits
 from ._lossless import as_array, is_tensor
 
@@ -22,6 +25,13 @@ _UPRIGHT = {
     7: Image.Transpose.TRANSVERSE,
     8: Image.Transpose.ROTATE_90,
 }
+
+
+class NamedFile(abc.ABC):
+    """An image file that a path alone does not find. Its str() names it in errors."""
+
+    @abc.abstractmethod
+    def read_bytes(self) -> bytes: ...
 
 
 class ImageSource:
@@ -43,8 +53,18 @@ class ImageSource:
         self.height, self.width = max(round(height * scale), 1), max(round(width * scale), 1)
         self.is_unaltered = self._orientation == 1 and (height, width) == (self.height, self.width)
 
+    @functools.cached_property
+    def inspection(self) -> Inspection | None:
+        """For an encoded JPEG. Raises if that is cut short, which Pillow notices only if the end marker is lost too."""
+        if self.encoded is None or self.image.format != "JPEG":
+            return None
+        if (inspection := inspect_jpeg(self.encoded)).is_cut_short:
+            raise ValueError(f"the image file is truncated: its {len(self.encoded):,} bytes end before the image does")
+        return inspection
+
     def pixels(self) -> Image.Image:
         """The finished image, in mode RGB or L."""
+        _ = self.inspection
         image, size, box = self.image, self._turned((self.width, self.height)), None
         if self.encoded is not None and image.size != size:
             # A JPEG decodes much faster at 1/2 to 1/8 scale. Twice the final size leaves the filter enough.
@@ -62,6 +82,8 @@ class ImageSource:
 def encoded_bytes(value: Any) -> bytes | None:
     if isinstance(value, str | os.PathLike):
         return Path(value).read_bytes()
+    if isinstance(value, NamedFile):
+        return value.read_bytes()
     if isinstance(value, bytes | bytearray | memoryview):
         return bytes(value)
     if (isinstance(value, np.ndarray) or is_tensor(value)) and value.ndim == 1 and as_array(value).dtype == np.uint8:

@@ -1,5 +1,6 @@
 """Transforms follow a decoder in a pipeline, and work on whole batches."""
 
+from .._aliases import submodules_of as _submodules_of
 from ._colour import RandomBrightness, RandomContrast, RandomSaturation
 from ._conversion import Convert, Squeeze, ToDevice, ToTensor, ToTorchImage, View
 from ._distortion import JpegDistortion, jpeg_distortion
@@ -34,3 +35,4 @@ __all__ = [
     "View",
     "jpeg_distortion",
 ]
+globals()["__getattr__"] = _submodules_of(__name__)  # set so, for type checkers to go on noticing typos

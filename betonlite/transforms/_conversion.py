@@ -161,4 +161,8 @@ def _output_like(values: torch.Tensor, context: Context, keep_layout: bool) -> t
             values, dtype=dtype, memory_format=torch.preserve_format if keep_layout else torch.contiguous_format
         )
     flat = torch.from_numpy(context.buffer((values[0].numel() * dtype.itemsize,), np.uint8)).view(dtype)
-    return flat.as_strided(values.shape, values.stride()) if keep_layout else flat.view(values.shape)
+    return (
+        flat.as_strided(values.shape, torch.empty_like(values, device="meta").stride())
+        if keep_layout
+        else flat.view(values.shape)
+    )

@@ -1,12 +1,11 @@
 from __future__ import annotations
 
-import threading
 from collections.abc import Callable
 from typing import Any
 
 import torch
 
-from .._pipeline.stage import Context, Spec, Transform, to_tensor
+from .._pipeline.stage import Context, Spec, Transform, one_at_a_time, to_tensor
 
 
 class ModuleWrapper(Transform):
@@ -25,9 +24,13 @@ class ModuleWrapper(Transform):
         self.module = module
 
     def _plan(self, spec: Spec) -> Spec:
-        self._turn = threading.Lock()  # a module may keep state
         return spec.as_tensor()
 
     def _run(self, batch: Any, context: Context) -> Any:
-        with self._turn, torch.no_grad():
-            return self.module(to_tensor(batch))
+        with one_at_a_time, torch.no_grad():
+            result = self.module(to_tensor(batch))
+        # A crop or an expanded view: later stages expect memory without gaps, and may write to it.
+        is_view = (
+            isinstance(result, torch.Tensor) and torch.empty_like(result, device="meta").stride() != result.stride()
+        )
+        return result.clone() if is_view else result

@@ -32,6 +32,7 @@ WORKLOADS: dict[str, dict[str, float]] = {
     "raw": {"FFCV": 4},
     "originals": {"DALI": 3},
     "ffcv-file": {"FFCV": 2.5},
+    "verify": {"betonlite, unverified": 0.9},
     "tiny": {"FFCV": 1.5},
     "write-pillow": {"FFCV": 1},
     "write-files": {"FFCV": 3},
@@ -40,6 +41,10 @@ WORKLOADS: dict[str, dict[str, float]] = {
 
 
 def build(library: str, workload: str, setting: Setting) -> Pass:
+    if workload == "verify":
+        loader = beton_loader("betonlite", setting.beton("betonlite", "jpeg"), "train", setting.threads)
+        loader.verify = library == "betonlite"
+        return _epoch_of(loader)
     if workload.startswith("write"):
         return _writing(MODULES[library], workload, setting)
     if workload == "distortion":

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import importlib
+import itertools
 import os
 import threading
 import time
@@ -83,25 +85,64 @@ def with_huge_image(setting: Setting) -> Iterator[str]:
     yield str(path)
 
 
-def private_memory(path: str, setting: Setting) -> Iterator[tuple[int, int]]:
-    """The peak of anonymous memory over that after the imports, and the size of the batches in flight, in bytes."""
-    importlib.import_module("betonlite.loader")
+@contextlib.contextmanager
+def _watching_memory() -> Iterator[list[int]]:
+    """Readings of this process's anonymous memory, in bytes, from the start of the block to its end."""
 
     def anonymous() -> int:
         return 1024 * int(Path("/proc/self/status").read_text().split("RssAnon:")[1].split()[0])
 
     def watch() -> None:
-        while not finished.wait(0.002):
+        while not finished.wait(0.01):
             readings.append(anonymous())
 
     readings, finished = [anonymous()], threading.Event()
     watcher = threading.Thread(target=watch)
     watcher.start()
-    loader = beton_loader("betonlite", path, "train", setting.threads)
+    try:
+        yield readings
+    finally:
+        finished.set()
+        watcher.join()
+
+
+class _Specks:
+    def __init__(self, count: int) -> None:
+        self._count, self._pixels = count, np.zeros((8, 8, 3), np.uint8)
+
+    def __len__(self) -> int:
+        return self._count
+
+    def __getitem__(self, index: int) -> tuple[Any, int]:
+        return self._pixels, index
+
+
+def at_scale(count: int, setting: Setting) -> Iterator[list[tuple[float, int]]]:
+    """Seconds and growth of private memory, to write `count` tiny samples, to open the file, and for an epoch."""
+    from betonlite import Loader, OrderOption, Reader
+
+    def steps(count: int) -> Iterator[Any]:
+        yield setting.write("betonlite", setting.written, _Specks(count), "tiny")  # type: ignore[func-returns-value]
+        yield Reader(setting.written)
+        yield sum(1 for _ in Loader(setting.written, BATCH, setting.threads, order=OrderOption.RANDOM))
+
+    list(steps(1000))  # so that compiling is not counted
+    measured, work = [], steps(count)
     for _ in range(3):
-        for _ in loader:
+        with _watching_memory() as readings:
+            started = time.perf_counter()
+            next(work)
+            measured.append((time.perf_counter() - started, max(readings) - readings[0]))
+    yield measured
+
+
+def private_memory(path: str, setting: Setting) -> Iterator[tuple[int, int]]:
+    """The peak of anonymous memory over that after the imports, and the size of the batches in flight, in bytes."""
+    importlib.import_module("betonlite.loader")
+
+    with _watching_memory() as readings:
+        loader = beton_loader("betonlite", path, "train", setting.threads)
+        for _ in itertools.chain(loader, loader, loader):
             time.sleep(0.15)  # a slow consumer, so that the queue fills
-    finished.set()
-    watcher.join()
     # Those ahead, the one in hand, and the one that the loop is about to let go of.
     yield max(readings) - readings[0], (loader.batches_ahead + 2) * BATCH * SIDE * SIDE * 3

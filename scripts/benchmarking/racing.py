@@ -45,10 +45,10 @@ def race(build: Builder, workload: str, targets: Mapping[str, float | None], set
     print(workload)
     for library, measured in rates.items():
         median = statistics.median(measured)
-        line = f"  {library:<20}{median:>8,.0f} images/s  ({min(measured):,.0f} to {max(measured):,.0f})"
+        line = f"  {library:<22}{median:>8,.0f} images/s  ({min(measured):,.0f} to {max(measured):,.0f})"
         if library != "betonlite":
             ratio, target = statistics.median(rates["betonlite"]) / median, targets[library]
-            line = f"{line:<64}{ratio:.1f}x" + (f", target {target}x: {verdict(ratio >= target)}" if target else "")
+            line = f"{line:<64}{ratio:.2f}x" + (f", target {target}x: {verdict(ratio >= target)}" if target else "")
         print(line, flush=True)
     for library in targets.keys() - set(libraries):
         print(f"  {library:<20}not installed")

@@ -183,6 +183,8 @@ def install(patch, machine):
         return memory.allocate(_empty(*shape, device="meta", **options), None if pin_memory else device)
 
     def empty_like(tensor, pin_memory=False, **options):
+        if options.get("device") == "meta":
+            return _template(tensor)
         if not (pin_memory or isinstance(tensor, CudaTensor)):
             return _empty_like(tensor, **options)
         return memory.allocate(_template(tensor, **options), None if pin_memory else tensor.device)

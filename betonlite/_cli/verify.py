@@ -1,0 +1,73 @@
+from __future__ import annotations
+
+import argparse
+import functools
+import json
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+from tqdm import tqdm
+
+from .. import BetonError, SampleError, _arguments
+from .._format.file import BetonFile
+from .._format.images import read_image
+from .._format.schema import Kind
+from .._kernels.checksum import checksum_ranges
+from .._kernels.seek_index import index_jpeg
+from .._text import counted, printable
+
+SUMMARY = "Check every checksum of a .beton file, decode every image, and list the bad samples."
+_SAMPLES_A_TASK = 256
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("file", metavar="FILE")
+    parser.add_argument("--num-workers", type=int, default=-1, metavar="N", help="threads (default: one for each core)")
+    parser.add_argument("--quiet", action="store_true", help="print only what is wrong")
+
+
+def run(options: argparse.Namespace) -> None:
+    file, bad = BetonFile(options.file), 0
+    checksum_ranges.load()
+    index_jpeg.load()
+    parts = [range(file.num_samples)[at : at + _SAMPLES_A_TASK] for at in range(0, file.num_samples, _SAMPLES_A_TASK)]
+    threads = ThreadPoolExecutor(_arguments.worker_count(options.num_workers))
+    try:
+        with tqdm(total=file.num_samples, unit=" samples", disable=options.quiet or None) as bar:
+            for part, errors in zip(parts, threads.map(functools.partial(_errors, file), parts), strict=True):
+                for error in errors:
+                    bar.write(printable(str(error)))
+                bad += len(errors)
+                bar.update(len(part))
+    finally:
+        threads.shutdown(cancel_futures=True)
+    if bad:
+        raise BetonError(
+            f"{file.path}: {bad:,} of {counted(file.num_samples, 'sample')} are damaged. "
+            f"`betonlite convert {file.path} NEW.beton --on-error skip` saves the rest."
+        )
+    if not options.quiet:
+        limit = "" if file.extension else " It has no checksums, so damage that still decodes goes unseen."
+        print(f"{printable(file.path)}: {counted(file.num_samples, 'sample')}, none damaged.{limit}")
+
+
+def _errors(file: BetonFile, samples: range) -> list[SampleError]:
+    errors = []
+    for sample in samples:
+        try:
+            _check(file, sample)
+        except SampleError as error:
+            errors.append(error)
+    return errors
+
+
+def _check(file: BetonFile, sample: int) -> None:
+    file.check_samples(np.array([sample]))
+    for name, column in file.columns.items():
+        if column.schema.kind == Kind.IMAGE:
+            read_image(file, column, sample)
+        elif column.schema.kind == Kind.JSON:
+            try:
+                json.loads(file.value_bytes(column, sample).tobytes().partition(b"\0")[0])
+            except ValueError as error:
+                raise SampleError(file.path, sample, name, f"the stored text is not JSON: {error}.") from None

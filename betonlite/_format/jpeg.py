@@ -1,0 +1,65 @@
+"""Check and index a JPEG's stream. Pillow would paint over damage there without a word."""
+
+from __future__ import annotations
+
+import threading
+from typing import NamedTuple
+
+import numpy as np
+
+from .._kernels import seek_index
+from .._kernels.jpeg_header import BASELINE, EXTENDED_SEQUENTIAL
+from .._kernels.jpeg_state import new_jpeg_state
+
+_END_MARKER = b"\xff\xd9"
+_START_OF_SCAN = 0xDA
+
+
+class Inspection(NamedTuple):
+    """A JPEG of a kind that the kernels do not decode is neither whole, cut short nor corrupt: only Pillow can tell."""
+
+    is_baseline: bool  # sequential, Huffman-coded, and grey or three-channel
+    is_whole: bool  # decoded to its end marker without a fault
+    is_cut_short: bool
+    is_corrupt: bool
+    seek_index: bytes  # empty if the kernels cannot decode it
+    size: tuple[int, int]  # height and width, if there is an index
+
+
+class _Scratch(threading.local):
+    def __init__(self) -> None:
+        self.state = new_jpeg_state()
+        self.index = np.empty(1 << 14, np.uint8)
+
+
+_scratch = _Scratch()
+
+
+def inspect_jpeg(jpeg: bytes) -> Inspection:
+    address = np.frombuffer(jpeg, np.uint8).ctypes.data
+    while True:
+        found, size = seek_index.index_jpeg(_scratch.state, address, len(jpeg), _scratch.index)
+        if found != seek_index.NEEDS_ROOM:
+            break
+        _scratch.index = np.empty(size, np.uint8)
+    frame = _scratch.state["frame"][0]
+    is_baseline = frame["marker"] in (BASELINE, EXTENDED_SEQUENTIAL) and frame["components"] in (1, 3)
+    # A download that stopped may end in the zeros that were set aside for it, and those decode well enough.
+    is_padded = (
+        found == seek_index.INDEXED_ODD_ENDING
+        and jpeg.endswith(bytes(64))
+        and jpeg.find(_END_MARKER, int(frame["scan_start"])) < 0
+    )
+    is_cut_short, index = found == seek_index.CUT_SHORT or is_padded, _scratch.index[:size].tobytes()
+    verdicts = found == seek_index.INDEXED, is_cut_short, found == seek_index.CORRUPT
+    return Inspection(is_baseline, *verdicts, index, (int(frame["height"]), int(frame["width"])))
+
+
+def up_to_its_end(data: bytes) -> bytes:
+    """The JPEG with which `data` starts, or all of `data` if that has no end."""
+    at = 2
+    while at + 4 <= len(data) and data[at : at + 2] != bytes([0xFF, _START_OF_SCAN]):
+        is_marker = data[at] == 0xFF and data[at + 1] not in (0, 0xFF)
+        at += 2 + int.from_bytes(data[at + 2 : at + 4], "big") if is_marker else 1
+    end = data.find(_END_MARKER, at)
+    return data if end < 0 else data[: end + 2]

@@ -1,0 +1,1 @@
+"""List the samples in a folder, an archive or a manifest, for `betonlite convert`."""
