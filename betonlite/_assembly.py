@@ -10,6 +10,7 @@ import torch
 from ._pipeline.planner import Branch, Chain
 from ._pipeline.stage import Decoder, Transform
 from .compat._adapters import as_decoder, as_transform, is_operation
+from .decoders import SampleIndex
 from .reader import Reader
 from .stage import PipelineSpec
 from .transforms import ModuleWrapper, ToTensor
@@ -24,7 +25,7 @@ def complete_specs(reader: Reader, given: Mapping[str, Any]) -> dict[str, Pipeli
     for name in dict.fromkeys([*fields, *given]):
         where, spec = f"{path}: field {name!r}", given.get(name, ())
         if isinstance(spec, Sequence):
-            spec = PipelineSpec(name, None, spec)
+            spec = PipelineSpec(fields[0] if spec and isinstance(spec[0], SampleIndex) else name, None, spec)
         elif not (spec is None or isinstance(spec, PipelineSpec)):
             raise TypeError(f"{where}: a pipeline must be a list of stages or None, not {spec!r}.")
         source = name if spec is None else spec.source

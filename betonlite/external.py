@@ -20,8 +20,8 @@ from ._assembly import to_transform
 from ._external.images import ORIGIN
 from ._external.prefetch import prefetched
 from ._external.source import AsGiven, ExternalSource, GivenSource, Intake
-from ._format.schema import Kind
 from ._pipeline.executor import Closed, Executor
+from ._pipeline.meter import Meter
 from ._pipeline.planner import Chain
 from ._pipeline.routes import Prepared
 from ._pipeline.stage import Batch, Decoder
@@ -179,7 +179,10 @@ class Pipeline:
         with self._fed:
             first, self._samples_run = self._samples_run, self._samples_run + size
         ids = np.arange(size, dtype=np.int64)
-        batch, share = Batch(ids, first + ids, self._executor), functools.partial(self._executor.share, items=size)
+        batch, share = (
+            Batch(ids, first + ids, self._executor, Meter()),
+            functools.partial(self._executor.share, items=size),
+        )
         try:
             routes = {}
             for name, (_, _, chain) in self._inputs.items():
@@ -205,7 +208,7 @@ def _build(name: str, given: Sequence[Any]) -> _Input:
         raise TypeError(f"{where}: a pipeline must be a list that starts with ExternalSource(), not {given!r}.")
     source, *stages = given
     decoder = stages.pop(0) if stages and isinstance(stages[0], Decoder) else None
-    if decoder is not None and (Kind.IMAGE not in decoder._kinds or is_operation(decoder)):
+    if decoder is not None and (not decoder._yields_recipes or is_operation(decoder)):
         raise TypeError(f"{where}: {type(decoder).__name__} reads files only. Arrays and numbers need no decoder.")
     for stage in (source, decoder, *stages):  # sizes wait for the data, but a missing GPU need not
         if isinstance(stage, ExternalSource | Decoder | ToDevice) and getattr(stage, "device", None) is not None:

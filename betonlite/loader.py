@@ -4,27 +4,33 @@ from __future__ import annotations
 
 import copy
 import dataclasses
+import functools
 import os
 import secrets
 import warnings
-from collections.abc import Callable, Iterable, Mapping, Sequence
+import zlib
+from collections.abc import Callable, Iterable, Mapping, Sequence, Sized
 from typing import Any
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 
-from . import _arguments
+from . import _arguments, _sampling
 from ._aliases import submodules_of as _submodules_of
 from ._assembly import build_chains, complete_specs
 from ._format.schema import Kind
+from ._format.shards import Name
 from ._kernels.checksum import checksum_ranges
 from ._kernels.keyed import key_of
 from ._pipeline import orders
 from ._pipeline.epoch import EpochIterator, Plan
+from ._pipeline.meter import Meter, Stats
+from ._pipeline.reading import Advising, Caching
 from ._pipeline.routes import Route
 from ._pipeline.stage import FileSource
 from ._render.images import StoredImages
+from ._resuming import Place, Progress, parse_state
+from .decoders import SampleIndex
 from .order import OrderOption, QuasiRandom, Random, Sequential, TraversalOrder
 from .reader import Reader
 from .stage import PipelineSpec
@@ -33,6 +39,7 @@ __all__ = ["Loader", "OrderOption"]
 __path__: list[str] = []  # lets FFCV's `loader.loader` be imported
 globals()["__getattr__"] = _submodules_of(__name__)  # set so, for type checkers to go on noticing typos
 
+_OS_CACHE = os.environ.get("FFCV_DEFAULT_CACHE_PROCESS", "0") in ("", "0")
 _BUILT_IN_ORDERS = {kind._option: kind for kind in (Sequential, Random, QuasiRandom)}
 
 
@@ -42,6 +49,7 @@ class Loader:
     A batch belongs to the caller: its memory is reused only after every array, tensor and view of it is gone.
 
     Args:
+        fname: A file; or a list, folder or glob of files, as one dataset.
         num_workers: Threads that decode. Below 1, one for each core. Batches are the same for any number.
         order: An OrderOption, or a subclass of TraversalOrder, which is built with `order_kwargs`.
         distributed: Whether to take only this rank's share of each epoch, by torch.distributed.
@@ -56,15 +64,19 @@ class Loader:
         batches_ahead: How many batches to prepare beyond the last one taken.
         recompile: Whether FFCV-style operations generate their code again at every iter().
         verify: Whether to check each sample's checksum as it is loaded.
-        os_cache: FFCV's. The file is always memory-mapped.
+        os_cache: Whether to read through the memory map. If not, large reads fill a cache of `cache_bytes`.
+        cache_bytes: It also bounds how much of the file quasi-random order has in use at a time.
+        sampler: A torch sampler over places in `indices`, instead of an order. The seed fixes its randomness.
+        rank, world_size: As `distributed`, without torch.distributed.
+        exactly_once: Whether each sample comes once over all ranks, whose last steps may then differ.
     """
 
     def __init__(
         self,
-        fname: str | os.PathLike[str],
+        fname: Name | Iterable[Name],
         batch_size: int,
         num_workers: int = -1,
-        os_cache: bool = True,
+        os_cache: bool = _OS_CACHE,
         order: OrderOption | type[TraversalOrder] = OrderOption.SEQUENTIAL,
         distributed: bool = False,
         seed: int | None = None,
@@ -77,21 +89,25 @@ class Loader:
         order_kwargs: Mapping[str, Any] | None = None,
         *,
         verify: bool = False,
+        cache_bytes: int = 1 << 30,
+        sampler: Iterable[int] | None = None,
+        rank: int | None = None,
+        world_size: int | None = None,
+        exactly_once: bool = False,
     ) -> None:
-        if not os_cache:
-            warnings.warn("os_cache=False has no effect: the file is memory-mapped.", stacklevel=2)
-        self.fname = os.fspath(fname)
+        self.os_cache, self.cache_bytes = os_cache, _arguments.integer("cache_bytes", cache_bytes, 1 << 20)
+        self.sampler, self.exactly_once = sampler, exactly_once
         self.batch_size = _arguments.integer("batch_size", batch_size, 1)
         self.num_workers = _arguments.worker_count(num_workers)
-        self.distributed = bool(distributed)
-        self._rank, self._ranks = _rank_and_ranks() if distributed else (0, 1)
+        self._given_rank = _sampling.given_rank(rank, world_size)
+        self.distributed = distributed = bool(distributed or self._given_rank)
         self.seed = _arguments.integer("seed", (0 if distributed else secrets.randbits(63)) if seed is None else seed)
         self.drop_last, self.recompile = drop_last, recompile
         self.batches_ahead = _arguments.integer("batches_ahead", batches_ahead, 0)
-        self.next_epoch = 0
+        self._progress, self._meter = Progress(), Meter()
         self.code: dict[Any, Any] | None = None  # what FFCV-style operations have generated
         self.reader = Reader(fname, custom_fields)
-        self.verify = verify
+        self.fname, self.verify = self.reader.file_name, verify
         if verify and self.reader._file.extension is None:
             raise ValueError(f"{self.fname} has no checksums to verify. `betonlite convert OLD NEW` adds them.")
         self._order: OrderOption | type[TraversalOrder]
@@ -100,10 +116,21 @@ class Loader:
         self._set_pipelines(pipelines or {})
         self._order_kwargs = dict(order_kwargs or {})
         self._set_order(order)
-        self._plan()  # so that a mistake shows here, and not at the first batch
+        self._plan(0)  # so that a mistake shows here, and not at the first batch
 
     def __getstate__(self) -> dict[str, Any]:
-        return {**vars(self), "code": None}
+        return {**vars(self), "code": None, "_meter": None, "_progress": copy.copy(self._progress)}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        vars(self).update(state, _meter=Meter())
+
+    @property
+    def next_epoch(self) -> int:
+        return self._progress.next_epoch
+
+    @next_epoch.setter
+    def next_epoch(self, epoch: int) -> None:
+        self._progress.set_epoch(epoch)
 
     @property
     def indices(self) -> NDArray[np.int64]:
@@ -135,27 +162,60 @@ class Loader:
         self._custom_length: int | None = None
 
     def __len__(self) -> int:
-        if self._custom_order is None:
-            return self._schedule(orders.in_turn(self._indices), len(self._indices)).batches
-        if self._custom_length is None:
-            return self._next_schedule().batches
-        return self._schedule(orders.in_turn(self._indices), self._custom_length).batches
+        """The batches in a whole epoch, on this rank."""
+        length = len(self._indices)
+        if self._custom_order is not None or self.sampler is not None:
+            known = (
+                self._custom_length
+                if self.sampler is None
+                else len(self.sampler)
+                if isinstance(self.sampler, Sized)
+                else None
+            )
+            length = self._next_schedule(self._fresh_place()).length if known is None else known
+        return self._schedule(orders.in_turn(self._indices), length).batches
 
     def __iter__(self) -> EpochIterator:
-        schedule = self._next_schedule()
-        if schedule.samples == 0:
-            share = dataclasses.replace(schedule, drop_last=False).samples
-            advice = " Lower batch_size, or pass drop_last=False." if share else ""
-            warnings.warn(f"{self.fname}: {share} samples make no batch of {self.batch_size}.{advice}", stacklevel=2)
+        place = self._fresh_place()
+        if self._progress.is_resuming:
+            saved = self._progress.place
+            place = self._checked(saved) if saved.position else dataclasses.replace(place, epoch=saved.epoch)
+        schedule = self._next_schedule(place)
+        if not (schedule.samples or schedule.start or (self.exactly_once and schedule.length)):
+            advice = " Lower batch_size, or pass drop_last=False." if schedule.share else ""
+            message = f"{self.fname}: {schedule.share} samples make no batch of {self.batch_size}.{advice}"
+            warnings.warn(message, stacklevel=2)
         if self.recompile:
             self.code = None
-        routes = self._plan(schedule)
-        self.next_epoch += 1
-        threads = _arguments.worker_count(self.num_workers)
-        check = self.reader._file.check_samples if self.verify else None
         if self.verify:
             checksum_ranges.load()
-        return EpochIterator(Plan(routes, list(self.pipeline_specs), check), schedule, threads, self.batches_ahead)
+        routes, self._meter = self._plan(place.epoch, schedule), Meter()
+        check = self.reader._file.check_samples if self.verify else None
+        plan = Plan(schedule, routes, list(self.pipeline_specs), self._reading(schedule), check, self._meter)
+        threads = _arguments.worker_count(self.num_workers)
+        return EpochIterator(plan, threads, self.batches_ahead, self._progress.begin(place, schedule))
+
+    def set_epoch(self, epoch: int) -> None:
+        """Make the next iter() this epoch. If that is about to be resumed, it still is."""
+        self.next_epoch = epoch
+
+    def state_dict(self) -> dict[str, Any]:
+        """Where the next undelivered batch starts, as a small JSON object. At one step, all ranks give the same."""
+        return self._progress.saved(self.reader._file.identity, int(self.seed))
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Have the next iter() go on from a `state_dict()`, on any number of ranks. Takes over its seed."""
+        dataset, seed, place = parse_state(state)
+        if dataset != self.reader._file.identity:
+            raise ValueError(f"{self.fname}: the state was saved with another dataset. Use set_epoch() to go on here.")
+        self._progress.load(self._checked(place) if place.position else place)
+        self.seed = seed
+        if self._custom_order is not None:
+            self._custom_order.seed = seed
+
+    def stats(self) -> Stats:
+        """How the latest epoch has gone so far."""
+        return self._meter.stats()
 
     def next_traversal_order(self) -> Any:
         return self.traversal_order.sample_order(self.next_epoch)
@@ -167,15 +227,17 @@ class Loader:
         """
         if field_name not in (names := [*dict.fromkeys([*self.reader.field_names, *self.pipeline_specs])]):
             raise ValueError(f"{self.fname}: cannot filter by {field_name!r}, only by one of {names}.")
+        if self.sampler is not None:
+            raise ValueError("A sampler's places would not fit the filtered samples. Filter first, then set `sampler`.")
         scan, spec = copy.copy(self), self.pipeline_specs.get(field_name, PipelineSpec(field_name))
         wanted = {**dict.fromkeys(self.reader.field_names), field_name: spec}
         scan._set_pipelines(wanted if isinstance(spec.source, str) else {**wanted, **self.pipeline_specs})
         scan._order, scan._custom_order, scan.drop_last = OrderOption.SEQUENTIAL, None, False
-        scan._rank, scan._ranks, at = 0, 1, list(scan.pipeline_specs).index(field_name)
+        scan._given_rank, scan.sampler, at = (0, 1), None, list(scan.pipeline_specs).index(field_name)
         verdicts = [bool(condition(value)) for batch in (scan if len(scan) else ()) for value in batch[at]]
 
         filtered = copy.copy(self)
-        filtered._custom_order, filtered.next_epoch = None, 0
+        filtered._custom_order, filtered._progress = None, Progress()
         filtered._set_indices(self._indices[np.array(verdicts, bool)])
         filtered._set_pipelines({**dict.fromkeys(self.reader.field_names), **self.pipeline_specs})
         filtered._set_order(self._order)
@@ -184,6 +246,7 @@ class Loader:
     def _set_indices(self, indices: Iterable[int] | None) -> None:
         count = len(self.reader)
         self._indices = np.arange(count, dtype=np.int64) if indices is None else _arguments.sample_ids(indices, count)
+        self._indices_digest: int | None = None
         if self._custom_order is not None:
             self._custom_order.indices, self._custom_length = self._indices.copy(), None
 
@@ -203,35 +266,79 @@ class Loader:
         else:
             raise TypeError(f"order must be an OrderOption, or a subclass of TraversalOrder, not {order!r}.")
 
-    def _schedule(self, ids_at: orders.IdsAt, length: int) -> orders.Schedule:
-        batch_size = _arguments.integer("batch_size", self.batch_size, 1)
-        return orders.Schedule(ids_at, length, batch_size, self.drop_last, self._rank, self._ranks)
+    def _rank_and_ranks(self) -> tuple[int, int]:
+        """Asked for late, so that a loader may be made before its process group, or sent to other processes."""
+        return self._given_rank or (_sampling.torchs_rank() if self.distributed else (0, 1))
 
-    def _next_schedule(self) -> orders.Schedule:
-        seed, epoch = _arguments.integer("seed", self.seed), _arguments.integer("next_epoch", self.next_epoch, 0)
+    def _order_name(self) -> str:
+        if self._indices_digest is None:
+            self._indices_digest = zlib.crc32(self._indices.data)
+        kind = getattr(self._order, "name", None) or getattr(self._order, "__name__", "")
+        kind = kind if self.sampler is None else type(self.sampler).__name__
+        return f"{kind} over {len(self._indices)} indices ({self._indices_digest:08x})"
+
+    def _fresh_place(self) -> Place:
+        return Place(self.next_epoch, 0, self._order_name(), self._rank_and_ranks()[1], self.cache_bytes // 2)
+
+    def _checked(self, place: Place) -> Place:
+        """A place within an epoch means something only in the same order."""
+        problem = f"it is within an epoch of {place.order}, not of {self._order_name()}" * (
+            place.order != self._order_name()
+        )
+        if self._custom_order is not None and place.ranks != self._rank_and_ranks()[1]:
+            problem = f"a TraversalOrder makes its own shares, and did so for {place.ranks} ranks"
+        if problem:
+            raise ValueError(f"{self.fname}: cannot resume the state: {problem}. set_epoch() starts a whole epoch.")
+        return place
+
+    def _schedule(self, ids_at: orders.IdsAt, length: int, start: int = 0) -> orders.Schedule:
+        batch_size, pads = _arguments.integer("batch_size", self.batch_size, 1), not self.exactly_once
+        return orders.Schedule(
+            ids_at, length, batch_size, self.drop_last and pads, *self._rank_and_ranks(), start, pads
+        )
+
+    def _next_schedule(self, place: Place) -> orders.Schedule:
+        seed, ranks = _arguments.integer("seed", self.seed), self._rank_and_ranks()[1]
+        if self.sampler is not None:
+            if self._order is not OrderOption.SEQUENTIAL or (ranks > 1 and hasattr(self.sampler, "num_replicas")):
+                raise ValueError("A sampler takes the place of `order`, and a DistributedSampler of `distributed` too.")
+            places = _sampling.draw(self.sampler, place.epoch, key_of(seed, place.epoch, "sampler"), len(self._indices))
+            return self._schedule(orders.in_turn(self._indices[places]), len(places), place.position)
         if self._custom_order is None:
-            ids_at = self._ids_at(OrderOption(self._order), self._indices, seed, epoch)
-            return self._schedule(ids_at, len(self._indices))
-        name, ranks = f"{type(self._custom_order).__name__}.sample_order({epoch})", self._ranks
-        ids = _arguments.sample_ids(self._custom_order.sample_order(epoch), len(self.reader), name)
+            ids_at = self._ids_at(OrderOption(self._order), self._indices, seed, place)
+            return self._schedule(ids_at, len(self._indices), place.position)
+        name = f"{type(self._custom_order).__name__}.sample_order({place.epoch})"
+        ids = _arguments.sample_ids(self._custom_order.sample_order(place.epoch), len(self.reader), name)
         self._custom_length = len(ids) * ranks  # it has taken this rank's share already
-        return self._schedule(lambda positions: ids[positions // ranks], self._custom_length)
+        return self._schedule(lambda positions: ids[positions // ranks], self._custom_length, place.position)
 
-    def _ids_at(self, option: OrderOption, indices: NDArray[np.int64], seed: int, epoch: int) -> orders.IdsAt:
-        key = key_of(seed, epoch, "order")
-        if option is OrderOption.QUASI_RANDOM:
-            offsets = self.reader._file.sample_offsets(indices)
-            return orders.quasi_random(indices, offsets, key, self._ranks, orders.WINDOW_BYTES)
-        return orders.shuffled(indices, key) if option is OrderOption.RANDOM else orders.in_turn(indices)
+    def _ids_at(self, option: OrderOption, indices: NDArray[np.int64], seed: int, place: Place) -> orders.IdsAt:
+        key, file = key_of(seed, place.epoch, "order"), self.reader._file
+        if option is OrderOption.QUASI_RANDOM and (spans := file.spans(file.columns, indices))[1].any():
+            return orders.quasi_random(indices, *spans, key, place.ranks, place.window_bytes)
+        return orders.in_turn(indices) if option is OrderOption.SEQUENTIAL else orders.shuffled(indices, key)
 
     def _own_ids(self, option: OrderOption, indices: Iterable[int], seed: int, epoch: int) -> NDArray[np.int64]:
-        ids = _arguments.sample_ids(indices, len(self.reader))
-        schedule = orders.Schedule(self._ids_at(option, ids, seed, epoch), len(ids), 1, False, self._rank, self._ranks)
-        return schedule.between(0, schedule.samples)[0]
+        ids, place = (
+            _arguments.sample_ids(indices, len(self.reader)),
+            dataclasses.replace(self._fresh_place(), epoch=epoch),
+        )
+        schedule = self._schedule(self._ids_at(option, ids, seed, place), len(ids))
+        return schedule.between(0, schedule.share)[0]
 
-    def _plan(self, schedule: orders.Schedule | None = None) -> dict[str, Route]:
+    def _reading(self, schedule: orders.Schedule) -> Advising | Caching:
+        file, specs = self.reader._file, self.pipeline_specs.values()
+        read = {s.source for s in specs if isinstance(s.source, str) and not isinstance(s.decoder, SampleIndex)}
+        if self.os_cache or not any(file.columns[name].schema.has_pointer for name in read):
+            return Advising(file.data, functools.partial(file.spans, read), schedule, self.batches_ahead + 1)
+        # Whole samples, so that neighbours join into one request.
+        return Caching(file.data, functools.partial(file.spans, file.columns), schedule, self.cache_bytes)
+
+    def _plan(self, epoch: int, schedule: orders.Schedule | None = None) -> dict[str, Route]:
         file, threads, visited = self.reader._file, _arguments.worker_count(self.num_workers), self._indices
-        if schedule is not None and self._custom_order is not None:  # it need not keep to `indices`
+        if schedule is not None and (
+            self._custom_order or self.sampler is not None
+        ):  # any samples, any number of times
             visited = schedule.between(0, schedule.samples)[0]
         self.code = {} if self.code is None else self.code
         routes = {}
@@ -240,11 +347,5 @@ class Loader:
             column, handler = file.columns[field], self.reader.handlers[field]
             images = StoredImages(file, column) if column.schema.kind == Kind.IMAGE else None
             source = FileSource(file.path, field, visited, images, threads, self.code, file, column, handler)
-            routes[name] = chain.plan(source, min(self.batch_size, len(visited)), self.seed, self.next_epoch)
+            routes[name] = chain.plan(source, min(self.batch_size, len(visited)), self.seed, epoch)
         return routes
-
-
-def _rank_and_ranks() -> tuple[int, int]:
-    if not (torch.distributed.is_available() and torch.distributed.is_initialized()):
-        raise RuntimeError("distributed=True needs torch.distributed.init_process_group() to have been called first.")
-    return torch.distributed.get_rank(), torch.distributed.get_world_size()

@@ -4,17 +4,17 @@ from __future__ import annotations
 
 import copy
 import operator
-import os
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from ._format.column import Column
-from ._format.file import RESTORE_ADVICE, BetonFile, MissingFieldError
+from ._format.file import RESTORE_ADVICE, MissingFieldError
 from ._format.images import read_image
 from ._format.schema import SCALAR_KINDS, FieldSchema, Kind
+from ._format.shards import Name, open_dataset
 from .errors import SampleError
 from .fields import Field, JSONField
 from .fields._base import BuiltInField, field_for
@@ -43,16 +43,16 @@ class _CustomFields:
 
 
 class Reader:
-    """A .beton file as a map-style dataset. Safe to share between threads, and picklable.
+    """A .beton file, or a list, folder or glob of them, as a map-style dataset. Thread-safe, and picklable.
 
     `reader[i]` checks the sample's checksum, and returns a dict by field name. Its values are the caller's own:
     int, float, bytes, a JSON value, an array, a tensor, or for an image an (H, W, 3) uint8 array. A custom field
     gives its cell. `custom_handlers` has the class of each custom field, by name.
     """
 
-    def __init__(self, fname: str | os.PathLike[str], custom_handlers: Mapping[str, Any] | None = None) -> None:
+    def __init__(self, fname: Name | Iterable[Name], custom_handlers: Mapping[str, Any] | None = None) -> None:
         custom = _CustomFields(dict(custom_handlers or {}))
-        self._file = BetonFile(fname, custom.schema)
+        self._file = open_dataset(fname, custom.schema)
         self.handlers: dict[str, Field] = {}
         for name, column in self._file.columns.items():
             if name not in custom.built and column.schema.kind == Kind.CUSTOM:
@@ -118,7 +118,7 @@ class Reader:
         return f"<Reader of {self.file_name!r}: {len(self):,} samples with fields {self.field_names}>"
 
     def _recorded(self, key: str) -> Any:
-        return copy.deepcopy(self._file.extension.meta.get(key)) if self._file.extension else None
+        return copy.deepcopy(self._file.meta.get(key))
 
     def _value(self, column: Column, sample: int) -> Any:
         schema = column.schema

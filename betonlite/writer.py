@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import concurrent.futures
+import contextlib
 import copy
+import hashlib
 import itertools
 import json
 import multiprocessing
@@ -25,13 +28,17 @@ from ._kernels.seek_index import index_jpeg
 from ._text import counted, printable
 from ._writing.atomic import replacing, syncing
 from ._writing.encoder import Encoder, Task
-from ._writing.pool import encoding
+from ._writing.pool import chosen_method, encoding
+from ._writing.sharding import missing_shards, run_all, shard_path
 from ._writing.tasks import TaskSizer, indexed_tasks, streamed_tasks
+from ._writing.worker import end_with_parent
 from .errors import BetonError, SampleError
 from .fields import Field, RGBImageField
 from .fields._bytes import to_json
 
 __all__ = ["DatasetWriter"]
+
+_MOST_SHARDS = 99_999  # so that their names sort
 
 
 class DatasetWriter:
@@ -70,6 +77,7 @@ class DatasetWriter:
         if on_error not in ("raise", "skip"):
             raise ValueError(f"on_error must be 'raise' or 'skip', not {on_error!r}.")
         self._skips, self._warns_of_skips = on_error == "skip", True
+        self._source_digest = ""  # tells shards of one source from those of another
         self.skipped: list[SampleError] = []
         self.fname = os.fspath(fname)
         self.fields = _checked_fields(fields, RGBImageField(max_resolution=max_resolution, jpeg_quality=jpeg_quality))
@@ -93,7 +101,62 @@ class DatasetWriter:
         self, dataset: Any, indices: Iterable[int] | None = None, chunksize: int = 100, shuffle_indices: bool = False
     ) -> None:
         """Write `dataset[i]` for each of `indices`, or for all. A worker takes up to `chunksize` at a time."""
-        sizer = TaskSizer(_arguments.integer("chunksize", chunksize, 1))
+        sizer, order = (
+            TaskSizer(_arguments.integer("chunksize", chunksize, 1)),
+            self._order(dataset, indices, shuffle_indices),
+        )
+        encoder = Encoder(self.fname, self.fields, self._seed, self._skips, dataset)
+        self._write(encoder, indexed_tasks(order, sizer), sizer, len(order))
+
+    def write_shards(
+        self,
+        dataset: Any,
+        shards: int,
+        executor: concurrent.futures.Executor | None = None,
+        indices: Iterable[int] | None = None,
+        shuffle_indices: bool = False,
+    ) -> None:
+        """Write the samples of `from_indexed_dataset` as `shards` files in the folder `fname`, each in one task.
+
+        Shards that are there already are kept. The dataset goes to each task, and all must see the same folder.
+        Without an executor, `num_workers` local processes do the work.
+        """
+        order, folder = self._order(dataset, indices, shuffle_indices), os.path.abspath(self.fname)
+        count = _arguments.integer("shards", shards, 1, max(min(len(order), _MOST_SHARDS), 1))
+        described = self._description(), [field._schema(name) for name, field in self.fields.items()], self.page_size
+        digest = hashlib.blake2b(repr((described, self._source_digest)).encode(), digest_size=12)
+        digest.update(np.asarray(order, np.int64).tobytes())
+        os.makedirs(folder, exist_ok=True)
+
+        def job(number: int) -> tuple[Any, ...]:
+            writer, start, stop = copy.copy(self), len(order) * number // count, len(order) * (number + 1) // count
+            writer.fname, writer._progress, writer._warns_of_skips = shard_path(folder, number, count), False, False
+            writer._recorded = {
+                **self._recorded,
+                "shard": {"set": digest.hexdigest(), "number": number, "count": count},
+            }
+            own = order[start:stop]
+            return writer, {at: dataset[at] for at in own} if type(dataset) is list else dataset, own, start
+
+        jobs = list(map(job, missing_shards(folder, count, digest.hexdigest())))
+        with contextlib.ExitStack() as stack:
+            if executor is None:
+                self._load_kernels()
+                context = multiprocessing.get_context(chosen_method(self._start_method))
+                executor = stack.enter_context(
+                    concurrent.futures.ProcessPoolExecutor(self.num_workers, context, end_with_parent)
+                )
+            skipped = run_all(executor, DatasetWriter._write_shard, jobs, count, folder, self._progress)
+        self.skipped = [error for errors in skipped for error in errors]
+        self._warn_of_skips()
+
+    def _write_shard(self, dataset: Any, order: Any, start: int) -> list[SampleError]:
+        """In this very process, which may be one that cannot have children."""
+        sizer, encoder = TaskSizer(100), Encoder(self.fname, self.fields, self._seed, self._skips, dataset, True)
+        self._write(encoder, indexed_tasks(order, sizer, start), sizer, len(order))
+        return self.skipped
+
+    def _order(self, dataset: Any, indices: Iterable[int] | None, shuffle_indices: bool) -> Any:
         has_length = hasattr(dataset, "__len__")
         if isinstance(dataset, str | os.PathLike):
             raise TypeError(f"dataset must hold samples, not be a path. For a folder: betonlite convert {dataset} ...")
@@ -109,12 +172,7 @@ class DatasetWriter:
             places = np.arange(len(order), dtype=np.int64)
             permute(key_of(self._seed, "shuffle_indices"), len(order), places)
             order = places if indices is None else order[places]
-        self._write(
-            Encoder(self.fname, self.fields, self._seed, self._skips, dataset),
-            indexed_tasks(order, sizer),
-            sizer,
-            len(order),
-        )
+        return order
 
     def from_iterable(self, iterable: Iterable[Any], chunksize: int = 100) -> None:
         """Write every sample of `iterable`, which is read once, in this process, and need not know its length."""
@@ -137,17 +195,11 @@ class DatasetWriter:
 
     def _write(self, encoder: Encoder, tasks: Iterator[Task], sizer: TaskSizer, total: int | None) -> None:
         schemas = [field._schema(name) for name, field in self.fields.items()]
-        images = {name: field for name, field in self.fields.items() if isinstance(field, RGBImageField)}
-        settings = {"seed": self._seed, "fields": {name: field._settings() for name, field in images.items()}}
         workers = self.num_workers if total is None else max(min(self.num_workers, total), 1)
         self.skipped, written = [], 0
         with replacing(self.fname) as file, tempfile.TemporaryFile(dir=os.path.dirname(file.name)) as spill:
             builder = FileBuilder(file, spill, schemas, self.page_size, total or 0)
-            # Compile once here, rather than in every worker.
-            checksum_ranges.load()
-            fill_uniform.load()
-            if any(schema.kind == Kind.IMAGE for schema in schemas):
-                index_jpeg.load()
+            self._load_kernels()
             with (
                 encoding(encoder, tasks, workers, self._start_method) as parcels,
                 syncing(file),
@@ -164,15 +216,29 @@ class DatasetWriter:
                     bar.update(parcel.covers)
                     self.skipped += parcel.skipped
                     written += len(parcel.ledger)
-            if self.skipped and not written:
+            if self.skipped and not written and not encoder.is_guest:
                 raise BetonError(
                     f"{self.fname}: every sample is bad, so nothing was written. The first: {self.skipped[0]}"
                 )
-            builder.finish({"write_settings": json.loads(to_json(settings)), **self._recorded})
+            builder.finish(self._description())
+        self._warn_of_skips()
+
+    def _description(self) -> dict[str, Any]:
+        images = {name: field._settings() for name, field in self.fields.items() if isinstance(field, RGBImageField)}
+        return {"write_settings": json.loads(to_json({"seed": self._seed, "fields": images})), **self._recorded}
+
+    def _load_kernels(self) -> None:
+        """Compile once here, rather than in every worker."""
+        checksum_ranges.load()
+        fill_uniform.load()
+        if any(field._schema(name).kind == Kind.IMAGE for name, field in self.fields.items()):
+            index_jpeg.load()
+
+    def _warn_of_skips(self) -> None:
         if self.skipped and self._warns_of_skips:
             count = counted(len(self.skipped), "sample")
             message = f"Skipped {count}, listed in writer.skipped. The first: {self.skipped[0]}"
-            warnings.warn(message, stacklevel=3)
+            warnings.warn(message, stacklevel=4)
 
 
 def _refuse_constant(name: str) -> None:

@@ -12,13 +12,13 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from benchmarking import probes
+from benchmarking import large, probes
 from benchmarking.contestants import MODULES, WORKLOADS, build
 from benchmarking.data import Setting, find_photos
 from benchmarking.isolation import Isolated
 from benchmarking.racing import is_installed, race, verdict
 
-OTHER_PARTS = ("pixels", "startup", "memory", "scale")
+OTHER_PARTS = ("pixels", "startup", "memory", "scale", "large")
 
 
 def once(probe: Callable[..., Iterator[Any]], *arguments: Any, setting: Setting) -> Any:
@@ -69,6 +69,25 @@ def scale(setting: Setting) -> None:
         )
 
 
+def larger_than_memory(setting: Setting) -> None:
+    race(large.build, "large: quasi-random order, through a cache an eighth of the file", large.TARGETS, setting, 5)
+    for ranks in (1, 8):
+        print(
+            "  classes in a batch of 256, {} ranks: {:.0f}, and {:.0f} at random".format(
+                ranks, *large.classes_in_a_batch(ranks)
+            )
+        )
+    if not Path("/proc/self/status").exists():
+        return
+    (cached, budget), (mapped, _) = (once(large.cache_memory, way, setting=setting) for way in ("cached", "mapped"))
+    print(
+        f"  private memory {(cached - mapped) / 1e6:.0f} MB over the mapped loader's, of {budget / 1e6:.0f} MB allowed"
+    )
+    for way in large.COLD:
+        rates = [once(large.cold_rate, way, setting=setting) for _ in range(3)]
+        print(f"  cold: {way:<32}{statistics.median(rates):>8,.0f} images/s")
+
+
 def main() -> None:
     parts = [*WORKLOADS, *OTHER_PARTS]
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
@@ -90,7 +109,9 @@ def main() -> None:
             elif part in WORKLOADS:
                 race(build, part, WORKLOADS[part], setting, options.rounds)
             else:
-                {"pixels": pixels, "startup": startup, "memory": memory, "scale": scale}[part](setting)
+                {"pixels": pixels, "startup": startup, "memory": memory, "scale": scale, "large": larger_than_memory}[
+                    part
+                ](setting)
 
 
 if __name__ == "__main__":

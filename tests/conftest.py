@@ -64,3 +64,13 @@ def gpu(request):
     if not torch.cuda.is_available():
         pytest.skip("needs a CUDA GPU")
     return None
+
+
+@pytest.fixture
+def loopback(monkeypatch):
+    """Keeps the process groups that a test starts on this machine's own interface."""
+    if sys.platform != "linux":
+        pytest.skip("knows the loopback interface's name on Linux only")
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
+    monkeypatch.setenv("MASTER_ADDR", "127.0.0.1")
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")

@@ -22,7 +22,7 @@ from betonlite import BetonError, Loader, Reader
 from betonlite._format import file, records
 from betonlite._format.salvage import SalvagedFile
 from betonlite._format.schema import Kind
-from betonlite._format.storage import Mapped
+from betonlite._format.storage import Storage
 from betonlite._writing.copying import StoredSamples
 from betonlite.decoders import CenterCropRGBImageDecoder
 
@@ -41,6 +41,17 @@ PARTS = [
     range(DIRECTORY.start, TABLE),
     range(TABLE, len(GOLDEN)),
 ]
+
+
+class InMemory(Storage):
+    def __init__(self, whole):
+        self.whole = whole
+
+    def __len__(self):
+        return len(self.whole)
+
+    def read(self, starts, sizes, memory, places):
+        raise AssertionError("all of it is mapped")
 
 
 def mutated():
@@ -94,8 +105,8 @@ def main(rounds, seed=0):
     guarded, ends = Guarded(16), Counter()
     for _ in range(rounds):
         faulthandler.dump_traceback_later(120, exit=True)  # a hang; the first round may compile
-        storage = Mapped(guarded.holding(mutated()))
-        file.open_storage = lambda path, storage=storage: storage
+        storage = InMemory(guarded.holding(mutated()))
+        file.FileStorage = lambda *_, storage=storage: storage
         ends[load()] += 1
     print(json.dumps(ends))
 

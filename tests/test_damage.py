@@ -151,6 +151,13 @@ def test_salvage_of_a_file_that_does_not_open(path, part, lost, keeps_names):
     assert salvaged(path) == ([n for n in range(10) if n not in lost], list("abcdefghij") if keeps_names else None)
 
 
+def test_salvage_without_checksums_drops_a_jpeg_whose_end_is_gone(path):
+    data = write(path, FIELDS, SAMPLES).read_bytes()
+    overwrite(path, data.index(JPEGS[3]) - 300, bytes(1000))
+    os.truncate(path, data.index(JPEGS[9]))
+    assert salvaged(path)[0] == [0, 1, 4, 5, 6, 7, 8]
+
+
 def test_a_damaged_header_is_not_salvaged(path, capsys):
     overwrite(write(path, FIELDS, SAMPLES), 24 + 1041, b"\0")  # the labels would become floats
     assert main(["convert", str(path), str(path.with_name("new.beton")), "--on-error", "skip"]) == 1

@@ -42,3 +42,14 @@ def test_custom_stage(mixed_file):
     output = run("custom_stage.py", mixed_file)
     assert output.startswith("(16, 1, 64, 64)")
     assert figures("level", output) == [pytest.approx(128, abs=4)]
+
+
+def test_lightning_resumes_two_processes_within_an_epoch_and_at_its_end(mixed_file, tmp_path, loopback):
+    def steps(*more):
+        options = "--devices", 2, "--epochs", 3, "--batch-size", 6, "--save-every", 2
+        return re.findall(r"epoch \d+, step .*", run("lightning_training.py", mixed_file, tmp_path, *options, *more))
+
+    whole = steps()
+    assert len(whole) == 12
+    for done in (4, 6):
+        assert steps("--resume", tmp_path / f"step={done}.ckpt") == whole[done:]

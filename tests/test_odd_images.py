@@ -5,7 +5,7 @@ import re
 
 import numpy as np
 import pytest
-from helpers import crop_and_resize, distance, encode, picture, resampled_jpeg, stored_bytes, write
+from helpers import crop_and_resize, decode, distance, encode, picture, resampled_jpeg, stored_bytes, write
 from PIL import Image, ImageOps
 
 from betonlite import ExternalSource, Loader, Pipeline, Reader, SampleError
@@ -84,6 +84,12 @@ def test_generated_odd_images(path):
     check_every_path(path, files)
 
 
+@pytest.mark.parametrize("kind", ["JPEG", "PNG", "WEBP"])
+def test_malformed_exif_is_ignored(path, kind):
+    data = encode(PIXELS, kind, dpi=(72, 72), exif=b"Exif\0\0garbage!")
+    assert np.array_equal(Reader(write(path, {"image": RGBImageField()}, [data]))[0]["image"], decode(data))
+
+
 @pytest.mark.parametrize("mode", ["jpg", "raw"])
 def test_a_strip_keeps_a_row(path, mode):
     write(path, {"image": RGBImageField(mode, 256)}, [encode(np.full((5, 2000, 3), 90, np.uint8))])
@@ -98,6 +104,7 @@ CUT = {
     "padded with zeros": JPEG[:-200] + bytes(4000),
     "at a restart marker": RESTARTING[: RESTARTING.index(b"\xff\xd2")] + b"\xff\xd9",
     "progressive": encode(PIXELS, progressive=True)[:-200],
+    "padded, with an end marker": RESTARTING[:-300] + bytes(300) + b"\xff\xd9",
 }
 
 

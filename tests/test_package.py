@@ -70,7 +70,14 @@ def test_the_manual_runs_from_the_wheel(wheel, tmp_path):
     assert str(site) in cold.stdout
     assert "compiling the image decoder" in cold.stderr
     assert "compiling" not in warm.stderr
-    for page in ("docs/writing.md", "docs/loading.md", "docs/transforms.md", "docs/external.md", "docs/migrating.md"):
+    for page in (
+        "docs/writing.md",
+        "docs/loading.md",
+        "docs/transforms.md",
+        "docs/external.md",
+        "docs/migrating.md",
+        "docs/scaling.md",
+    ):
         run_page(page)
     [command] = site.glob("*/betonlite*")
     assert "samples   256" in run(command, "info", "train.beton", **outside).stdout

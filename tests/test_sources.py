@@ -3,6 +3,7 @@
 import io
 import itertools
 import json
+import random
 import re
 import shutil
 import tarfile
@@ -192,6 +193,10 @@ def test_names_extra_columns_and_another_root(folder, convert, tmp_path):
         (CLEAN.replace("10.jpg", "11.jpg"), [], r"11.jpg \(.*list.csv, line 5\)': there is no such file"),
         ("path,label\ndog/1.jpg,Dog\ndog/2.jpg,dog\n", [], "'Dog' and 'dog' differ only in case"),
         ("path,label\ndog/1.jpg,é\ndog/2.jpg,e\u0301.\n", [], "line 3: the labels .* differ only"),
+        ('path,label\ndog/1.jpg,"dog\ndog/2.jpg,cat\n', [], "a quote that opens before here takes in other rows"),
+        ("path,label\ndog/1.jgp,image\ndog/2.jpg,text\n", [], r"line 2\)': there is no such file"),
+        ("path,label\ndog/1.jpg,01\ndog/2.jpg,1\n", [], "'01' in column 'label' would lose its zeros"),
+        ("path,species,is_labeled\ndog/1.jpg,dog,1\n", [], "Pass --label-column"),
         ("path,a,b\ndog/1.jpg,1,2\n", [], "cannot tell which of .* Pass --label-column"),
         ("path,label,Label\ndog/1.jpg,1,2\n", [], "several columns are named 'label'"),
         ("a,b\n1,2\n", [], "found no column of image paths"),
@@ -200,11 +205,45 @@ def test_names_extra_columns_and_another_root(folder, convert, tmp_path):
         (CLEAN, ["--max-resolution", 0], "max_resolution must be at least 1"),
         (CLEAN, ["--write-mode", "proportion", "--compress-probability", 2], "from 0 to 1"),
     ],
-    ids=range(15),
+    ids=range(19),
 )
 def test_what_could_be_misread_is_refused(folder, convert, path, content, options, message):
     assert re.search(message, convert(manifest(folder, content), *options))
     assert not path.exists()
+
+
+def test_nothing_is_lost_or_changed_without_a_word(folder, convert, tmp_path):
+    (folder / "bare").write_bytes(JPEGS["dog/2.jpg"])
+    for header in ("", "photo,kind\n"):
+        assert convert(manifest(folder, f"{header}bare,0\ndog/1.jpg,1\n"))[0] == [("dog/2.jpg", 0), ("dog/1.jpg", 1)]
+    assert convert(manifest(folder, "path,class,split\ndog/1.jpg,dog,val\n"), "--field", "class")[1] == ["dog"]
+    lines = '{"path": "dog/1.jpg", "x": ["a"]}\n{"path": "dog/2.jpg", "x": "123"}'
+    assert convert(manifest(folder, lines, "a.jsonl"), "--field", "x")[0] == [
+        ("dog/1.jpg", ["a"]),
+        ("dog/2.jpg", "123"),
+    ]
+
+    joined = tar_of({"0.jpg": JPEGS["dog/1.jpg"], "0.cls": b"1"}, tmp_path / "a.tar")
+    tar_of({"0.jpg": JPEGS["dog/2.jpg"], "0.cls": b"2"}, joined, "a")
+    assert convert(joined)[0] == [("dog/1.jpg", 1), ("dog/2.jpg", 2)]
+    assert convert(tar_of({"t/b/0.jpg": JPEGS["dog/1.jpg"], "t/a/readme": b""}, joined))[1] == ["a", "b"]
+    shutil.copy(joined, folder)
+    convert(folder)
+    assert "did not read 1 archives" in convert.printed.err
+    (folder / "bird").symlink_to("gone")
+    assert "links to nothing" in convert(folder)
+
+
+@pytest.mark.parametrize("kind", ["gz", "xz"])
+def test_a_compressed_tar_must_pass_its_checksum(convert, tmp_path, kind):
+    data = bytearray(
+        tar_of(
+            {"a.bmp": random.Random(0).randbytes(90_000)}, archive := tmp_path / f"a.tar.{kind}", f"w:{kind}"
+        ).read_bytes()
+    )
+    data[60_000:60_200] = bytes(200)
+    archive.write_bytes(data)
+    assert "the archive is damaged" in convert(archive)
 
 
 def test_bad_rows_can_be_skipped(folder, convert):

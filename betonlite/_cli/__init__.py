@@ -10,7 +10,7 @@ from collections.abc import Sequence
 
 from .. import BetonError, __version__
 from .._text import printable
-from . import bench, convert, doctor, info, verify
+from . import bench, convert, doctor, info, merge, verify
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -19,6 +19,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     commands = parser.add_subparsers(title="commands", required=True, metavar="COMMAND")
     for name, module in (
         ("convert", convert),
+        ("merge", merge),
         ("info", info),
         ("verify", verify),
         ("bench", bench),

@@ -20,6 +20,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--batch-size", type=int, default=256, metavar="N", help="default: 256")
     add("--size", type=int, default=224, metavar="SIDE", help="of the crops (default: 224)")
     add("--num-workers", type=int, default=-1, metavar="N", help="threads (default: one for each core)")
+    add("--order", choices=[order.name.lower() for order in OrderOption], default="random", help="default: random")
+    add("--no-os-cache", dest="os_cache", action="store_false", help="read as os_cache=False does")
     add("--seconds", type=float, default=5, help="how long to run (default: 5)")
 
 
@@ -43,7 +45,8 @@ def run(options: argparse.Namespace) -> None:
         options.file,
         options.batch_size,
         options.num_workers,
-        order=OrderOption.RANDOM,
+        options.os_cache,
+        OrderOption[options.order.upper()],
         seed=0,
         indices=indices,
         pipelines=pipelines,
@@ -52,11 +55,14 @@ def run(options: argparse.Namespace) -> None:
     print(f"First batch after {time.perf_counter() - started:.2f} s.")
 
     samples, elapsed, started = 0, 0.0, time.perf_counter()
+    fullest = loader.stats()
     while not samples or elapsed < seconds:
         for batch in loader:
             samples, elapsed = samples + len(batch[0]), time.perf_counter() - started
             if elapsed >= seconds:
                 break
+        fullest = max(fullest, loader.stats(), key=lambda stats: stats.samples)
     what = f"images/s at {options.size}x{options.size}" if images else "samples/s"
     threads = counted(loader.num_workers, "thread")
     print(f"{printable(options.file)}: {samples / elapsed:,.0f} {what}, batch {loader.batch_size}, on {threads}.")
+    print(*map(printable, str(fullest).splitlines()[1:]), sep="\n")

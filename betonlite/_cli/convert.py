@@ -1,13 +1,16 @@
 from __future__ import annotations
 
 import argparse
+import contextlib
+import functools
 import os
 import sys
 import time
 import warnings
+import zlib
 from typing import Any
 
-from .. import DatasetWriter, FormatError
+from .. import DatasetWriter, FormatError, _arguments
 from .._format.file import BetonFile
 from .._format.salvage import SalvagedFile
 from .._sources.columns import FIELD_TYPES
@@ -39,6 +42,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--shuffle", action="store_true", help="store the samples in random order")
     add("--seed", type=int, default=0, help="for --shuffle and proportion mode (default: 0)")
     add("--num-workers", type=int, default=-1, metavar="N", help="processes (default: one for each core)")
+    add("--shards", type=int, metavar="N", help="write N files into the folder OUT; a rerun does only those missing")
+    add("--dask", metavar="ADDRESS", help="write the shards on the Dask cluster with this scheduler")
     add("--quiet", action="store_true", help="print only warnings and errors")
 
     images, labels = parser.add_argument_group("images"), parser.add_argument_group("labels and further fields")
@@ -74,25 +79,65 @@ def field(text: str) -> tuple[str, str | None]:
     return name, kind or None
 
 
+def check_output(path: str, may_replace: bool = True) -> None:
+    if os.path.isfile(path) and os.path.getsize(path):
+        if not path.endswith(".beton"):
+            raise ValueError(f"{path} exists, and by its name is not a .beton file. Remove it, or choose another.")
+        if not may_replace:
+            raise ValueError(f"{path} exists. The output comes last; to replace it, pass --overwrite.")
+    check_destination(path)
+
+
 def run(options: argparse.Namespace) -> None:
-    if os.path.isfile(options.output) and os.path.getsize(options.output) and not options.output.endswith(".beton"):
-        raise ValueError(
-            f"{options.output} exists, and by its name is not a .beton file. Remove it, or choose another."
-        )
     started, paths = time.perf_counter(), [path for source in options.source for path in expand(source)]
-    check_destination(options.output)
+    if options.shards is None:
+        if options.dask:
+            raise ValueError("--dask needs --shards.")
+        check_output(options.output)
+    else:
+        _arguments.integer("--shards", options.shards, 1)
+        # Workers may start in other folders.
+        paths, options.root = list(map(os.path.abspath, paths)), options.root and os.path.abspath(options.root)
     is_copy = len(paths) == 1 and not is_listable(paths[0])
     writer, what, passed_over = _copy(paths[0], options) if is_copy else _pack(paths, options)
     for error in writer.skipped:
         print(f"betonlite: skipped {printable(str(error))}", file=sys.stderr)
     if options.quiet:
         return
-    size, seconds = byte_size(os.path.getsize(options.output)), time.perf_counter() - started
+    size, seconds = _size_of(options.output), time.perf_counter() - started
     print(f"Wrote {what} to {printable(options.output)}: {size} in {seconds:.1f} s.")
     if passed_over:
         print(f"Passed over {counted(passed_over, 'hidden or non-image file')}.")
     if writer.skipped:
         print(f"Skipped {counted(len(writer.skipped), 'bad sample')}.")
+
+
+def _size_of(path: str) -> str:
+    files = (
+        [entry.path for entry in os.scandir(path) if entry.name.endswith(".beton")] if os.path.isdir(path) else [path]
+    )
+    return byte_size(sum(map(os.path.getsize, files)))
+
+
+def _write(writer: DatasetWriter, samples: Any, options: argparse.Namespace) -> None:
+    if options.shards is None:
+        writer.from_indexed_dataset(samples, shuffle_indices=options.shuffle)
+        return
+    if isinstance(samples, StoredSamples):
+        writer._source_digest = samples.file.identity
+    else:
+        writer._source_digest = str(functools.reduce(lambda crc, one: zlib.crc32(ascii(one).encode(), crc), samples, 0))
+    with _dask_client(options.dask) if options.dask else contextlib.nullcontext() as client:
+        executor = client and client.get_executor(pure=False)
+        writer.write_shards(samples, options.shards, executor, shuffle_indices=options.shuffle)
+
+
+def _dask_client(address: str) -> Any:
+    try:
+        from distributed import Client
+    except ImportError:
+        raise ValueError("--dask needs Dask. Install betonlite's extra for it: pip install '.[dask]'") from None
+    return Client(address, set_as_default=False)
 
 
 def _writer(options: argparse.Namespace, fields: dict[str, Field], **more: Any) -> DatasetWriter:
@@ -118,9 +163,8 @@ def _copy(path: str, options: argparse.Namespace) -> tuple[DatasetWriter, str, i
             warnings.warn(f"{path} has no checksums left, nor any class names or long field names", stacklevel=1)
     samples = StoredSamples(file)
     writer = _writer(options, samples.fields(), page_size=file.page_size)
-    if file.extension:
-        writer._recorded = {key: value for key, value in file.extension.meta.items() if key != "field_names"}
-    writer.from_indexed_dataset(samples, shuffle_indices=options.shuffle)
+    writer._recorded |= samples.recorded()
+    _write(writer, samples, options)
     return writer, counted(len(samples) - len(writer.skipped), "sample"), 0
 
 
@@ -139,9 +183,11 @@ def _pack(paths: list[str], options: argparse.Namespace) -> tuple[DatasetWriter,
         warnings.warn(warning, stacklevel=1)
     writer = _writer(options, {"image": image, **listing.fields}, class_names=listing.class_names)
     if listing.stream is None:
-        writer.from_indexed_dataset(listing.samples, shuffle_indices=options.shuffle)
-    elif options.shuffle:
-        raise ValueError("A compressed tar can only be read in order. Convert it, then --shuffle the .beton file.")
+        _write(writer, listing.samples, options)
+    elif options.shuffle or options.shards:
+        raise ValueError(
+            "A compressed tar can only be read in order. Convert it, then shuffle or shard the .beton file."
+        )
     else:
         writer.from_iterable(listing.stream())
     labels = "with labels" if "label" in listing.fields else "without labels"

@@ -6,8 +6,8 @@ import json
 import numpy as np
 
 from .._format.column import Column
-from .._format.file import BetonFile
 from .._format.schema import ARRAY_KINDS, SCALAR_KINDS, Kind
+from .._format.shards import open_dataset
 from .._text import byte_size, printable
 
 SUMMARY = "Describe a .beton file."
@@ -19,7 +19,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
-    file = BetonFile(options.file)
+    file = open_dataset(options.file)
     extension, meta = file.extension, file.extension.meta if file.extension else {}
     added = f"betonlite extension {extension.version}" if extension else "plain FFCV: no seek indexes or checksums"
     lines = [

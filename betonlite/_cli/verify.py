@@ -12,6 +12,7 @@ from .. import BetonError, SampleError, _arguments
 from .._format.file import BetonFile
 from .._format.images import read_image
 from .._format.schema import Kind
+from .._format.shards import open_dataset
 from .._kernels.checksum import checksum_ranges
 from .._kernels.seek_index import index_jpeg
 from .._text import counted, printable
@@ -27,7 +28,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(options: argparse.Namespace) -> None:
-    file, bad = BetonFile(options.file), 0
+    file, bad = open_dataset(options.file), 0
     checksum_ranges.load()
     index_jpeg.load()
     parts = [range(file.num_samples)[at : at + _SAMPLES_A_TASK] for at in range(0, file.num_samples, _SAMPLES_A_TASK)]

@@ -120,4 +120,7 @@ def _parse_meta(section: NDArray[np.uint8] | None, num_fields: int) -> dict[str,
         raise Damaged("its class names are not text")
     if not all(isinstance(meta.get(key) or {}, dict) for key in ("user_metadata", "write_settings", "custom_cells")):
         raise Damaged("its META section holds a value of the wrong type")
+    place = meta.get("shard") or {"number": 0, "count": 1}
+    if not isinstance(place, dict) or not all(type(place.get(key)) is int for key in ("number", "count")):
+        raise Damaged("its META section does not give its place among the shards")
     return meta

@@ -3,20 +3,22 @@
 from __future__ import annotations
 
 import functools
+import hashlib
 import os
-from collections.abc import Callable
+import zlib
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from .._kernels.checksum import xxh64
+from .._kernels.checksum import xxh64, xxh64_at
 from ..errors import FormatError, SampleError
 from . import records
 from .column import Column, lie_within, seek_entries_from_allocations
 from .extension import Damaged, Unsupported, check_crc, read_extension
 from .schema import FieldSchema, Kind, from_descriptor, row_type, rows_start, short_name
-from .storage import Storage, open_storage
+from .storage import FileStorage, Storage
 
 RESTORE_ADVICE = "Restore the file from a copy, or write it again."
 CustomSchemas = Callable[[str, NDArray[np.uint8]], FieldSchema | None]
@@ -41,11 +43,13 @@ class BetonFile:
 
     _other_advice = " `betonlite convert FILE NEW.beton --on-error skip` saves what it can."
 
-    def __init__(self, path: str | os.PathLike[str], custom: CustomSchemas | None = None) -> None:
+    def __init__(
+        self, path: str | os.PathLike[str], custom: CustomSchemas | None = None, is_one_of_many: bool = False
+    ) -> None:
         self._custom = custom
         self.path, self._absolute_path = os.fspath(path), os.path.abspath(path)
         try:
-            self.data = open_storage(self.path)
+            self.data: Storage = FileStorage(self.path, is_one_of_many)
             self._read_tables()
         except Damaged as damage:
             raise FormatError(
@@ -57,7 +61,7 @@ class BetonFile:
     def __reduce__(self) -> tuple[Any, ...]:
         return BetonFile, (self._absolute_path, self._custom), self._fingerprint
 
-    def __setstate__(self, fingerprint: tuple[int, bytes]) -> None:
+    def __setstate__(self, fingerprint: bytes) -> None:
         if fingerprint != self._fingerprint:
             raise FormatError(f"{self.path}: the file was replaced after it was opened. Open it again.")
 
@@ -66,14 +70,24 @@ class BetonFile:
         (offset,), (size,), _ = column.extents(slice(sample, sample + 1))
         return self.data[offset : offset + size]
 
-    def sample_offsets(self, ids: NDArray[np.int64]) -> NDArray[np.int64]:
-        """About where each sample's data lies."""
-        if self.extension is not None and self.extension.data_end > self._data_range[0]:
-            return self.extension.sums["ptr"][ids].astype(np.int64)
-        for column in self.columns.values():
-            if column.schema.has_pointer:
-                return column.schema.pointers(column.cells)[ids].astype(np.int64)
-        return ids * self._row_size
+    @property
+    def meta(self) -> dict[str, Any]:
+        return self.extension.meta if self.extension else {}
+
+    @functools.cached_property
+    def identity(self) -> str:
+        """The same for a copy of the dataset elsewhere, and for no other."""
+        rows = b"" if self.extension else self.rows.view(np.uint8).data
+        return hashlib.blake2b(self._fingerprint + b"%d" % zlib.crc32(rows), digest_size=12).hexdigest()
+
+    def spans(self, fields: Iterable[str], ids: NDArray[np.int64]) -> tuple[NDArray[np.int64], NDArray[np.int64]]:
+        """The start and size of the bytes that these built-in fields take, for each sample."""
+        starts, stops = np.full(len(ids), len(self.data)), np.zeros(len(ids), np.int64)
+        for column in (self.columns[name] for name in fields if self.columns[name].schema.has_pointer):
+            offsets, sizes, index_sizes = column.extents(ids)
+            np.minimum(starts, offsets, out=starts, where=sizes > 0)
+            np.maximum(stops, offsets + sizes + index_sizes, out=stops, where=sizes > 0)
+        return np.minimum(starts, stops), np.maximum(stops - starts, 0)
 
     @functools.cached_property
     def sorted_allocations(self) -> tuple[NDArray[np.int64], ...]:
@@ -84,13 +98,18 @@ class BetonFile:
         order = np.lexsort((sizes, starts))
         return starts[order], sizes[order], samples[order]
 
-    def check_samples(self, ids: NDArray[np.int64], field: str | None = None) -> None:
+    def check_samples(self, ids: NDArray[np.int64], field: str | None = None, data: Storage | None = None) -> None:
         """Raise SampleError for the first sample that fails its checksum. A plain FFCV file has none to fail."""
+        self.check_through(data or self.data, 0, ids, field)
+
+    def check_through(self, data: Storage, shift: int, ids: NDArray[np.int64], field: str | None) -> None:
+        """The same, where this file starts `shift` bytes into `data`."""
         if self.extension is None:
             return
         sums = self.extension.sums[ids]
         sizes, rows = sums["size"].astype(np.int64), self.rows.view(np.uint8)
-        of_data = xxh64(*self.data.fetch(sums["ptr"].astype(np.int64), sizes), sizes)
+        fetched = data.fetch(sums["ptr"].astype(np.int64) + shift, sizes)
+        of_data = xxh64_at(fetched.addresses, sizes)
         fails = of_data ^ xxh64(rows, ids * self._row_size, np.full(len(ids), self._row_size)) != sums["checksum"]
         if fails.any():
             sample = int(ids[fails.argmax()])
@@ -101,7 +120,7 @@ class BetonFile:
         self.num_samples, self.page_size = int(header["num_samples"]), int(header["page_size"])
         self._rows_start, table_start = rows_start(int(header["num_fields"])), int(header["alloc_table_ptr"])
         # The trailer holds a checksum of every other checksum.
-        self._fingerprint = len(data), data[table_start - records.TRAILER.itemsize : table_start].tobytes()
+        self._fingerprint = b"%d" % len(data) + data[table_start - records.TRAILER.itemsize : table_start].tobytes()
         self.extension = read_extension(data, header, self._rows_start)
 
         fields = self._read_fields()

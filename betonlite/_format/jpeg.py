@@ -45,10 +45,11 @@ def inspect_jpeg(jpeg: bytes) -> Inspection:
     frame = _scratch.state["frame"][0]
     is_baseline = frame["marker"] in (BASELINE, EXTENDED_SEQUENTIAL) and frame["components"] in (1, 3)
     # A download that stopped may end in the zeros that were set aside for it, and those decode well enough.
+    padding = jpeg.removesuffix(_END_MARKER)[-256:] == bytes(256) or jpeg.endswith(bytes(64))
     is_padded = (
-        found == seek_index.INDEXED_ODD_ENDING
-        and jpeg.endswith(bytes(64))
-        and jpeg.find(_END_MARKER, int(frame["scan_start"])) < 0
+        padding
+        and found in (seek_index.INDEXED_ODD_ENDING, seek_index.CORRUPT)
+        and jpeg.find(_END_MARKER, int(frame["scan_start"]), -2) < 0
     )
     is_cut_short, index = found == seek_index.CUT_SHORT or is_padded, _scratch.index[:size].tobytes()
     verdicts = found == seek_index.INDEXED, is_cut_short, found == seek_index.CORRUPT
@@ -57,9 +58,10 @@ def inspect_jpeg(jpeg: bytes) -> Inspection:
 
 def up_to_its_end(data: bytes) -> bytes:
     """The JPEG with which `data` starts, or all of `data` if that has no end."""
-    at = 2
+    at = 2 if data.startswith(b"\xff\xd8") else len(data)
     while at + 4 <= len(data) and data[at : at + 2] != bytes([0xFF, _START_OF_SCAN]):
         is_marker = data[at] == 0xFF and data[at + 1] not in (0, 0xFF)
         at += 2 + int.from_bytes(data[at + 2 : at + 4], "big") if is_marker else 1
+        at = data.find(b"\xff", at) % (len(data) + 1)
     end = data.find(_END_MARKER, at)
     return data if end < 0 else data[: end + 2]

@@ -13,6 +13,7 @@ from .column import Column, lie_within
 from .extension import Damaged, read_extension
 from .file import BetonFile, read_header
 from .schema import Kind, row_type, rows_start
+from .storage import Storage
 
 
 class SalvagedFile(BetonFile):
@@ -23,7 +24,7 @@ class SalvagedFile(BetonFile):
     def __reduce__(self) -> tuple[Any, ...]:
         return SalvagedFile, (self._absolute_path,)
 
-    def check_samples(self, ids: NDArray[np.int64], field: str | None = None) -> None:
+    def check_samples(self, ids: NDArray[np.int64], field: str | None = None, data: Storage | None = None) -> None:
         for name, column in self.columns.items():
             if (is_bad := column.are_invalid(ids, *self._data_range)).any():
                 raise SampleError(self.path, int(ids[is_bad.argmax()]), name, "its data is not in the file.")
@@ -38,6 +39,7 @@ class SalvagedFile(BetonFile):
         data, header = self.data, read_header(self.data, may_be_cut=True)
         self.num_samples, self.page_size = int(header["num_samples"]), int(header["page_size"])
         self._rows_start, table_start = rows_start(int(header["num_fields"])), int(header["alloc_table_ptr"])
+        self._fingerprint = b"%d" % len(data)
         faults: list[str] = []
         try:
             self.extension = read_extension(data, header, self._rows_start, faults.append)
@@ -53,12 +55,15 @@ class SalvagedFile(BetonFile):
             raise Damaged("it ends before its data begins, so there is nothing to save")
         self.rows = data[self._rows_start : data_start].view(row)
         self.columns = {}
+        # A JPEG ends before the next value starts.
+        stored = (field.pointers(self.rows[f"f{number}"]) for number, field in enumerate(fields) if field.has_pointer)
+        starts = np.concatenate([*stored, np.array([self._data_range[1]], np.uint64)]).astype(np.int64)
+        starts = np.unique(starts.clip(0, self._data_range[1]))
         for number, field in enumerate(fields):
             cells, entries = self.rows[f"f{number}"], None
             if field.kind == Kind.IMAGE:
                 entries = np.zeros(len(cells), records.SEEK_ENTRY)
-                room = self._data_range[1] - cells["data_ptr"].astype(np.int64)
-                # Noise at quality 100 takes some 4 bytes a pixel, and metadata seldom takes a megabyte.
-                most = 5 * cells["height"].astype(np.int64) * cells["width"] + (1 << 21)
-                entries["jpeg_size"] = np.minimum(room, most).clip(0, records.MAX_JPEG_SIZE)
+                pointers = cells["data_ptr"].astype(np.int64)
+                room = starts[np.searchsorted(starts, pointers, "right").clip(max=len(starts) - 1)] - pointers
+                entries["jpeg_size"] = room.clip(0, records.MAX_JPEG_SIZE)
             self.columns[field.name] = Column(field, cells, entries)

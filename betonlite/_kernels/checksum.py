@@ -19,8 +19,12 @@ _P1, _P2, _P3, _P4, _P5 = np.array(
 
 def xxh64(data: NDArray[Any], starts: NDArray[Any], sizes: NDArray[Any]) -> NDArray[np.uint64]:
     """The checksum of each range of bytes in contiguous `data`. The caller has checked the ranges."""
-    sums = np.empty(len(starts), np.int64)
-    checksum_ranges(data.ctypes.data + starts.astype(np.int64), sizes.astype(np.int64), sums)
+    return xxh64_at(data.ctypes.data + starts.astype(np.int64), sizes)
+
+
+def xxh64_at(addresses: NDArray[np.int64], sizes: NDArray[Any]) -> NDArray[np.uint64]:
+    sums = np.empty(len(addresses), np.int64)
+    checksum_ranges(addresses, sizes.astype(np.int64), sums)
     return sums.view(np.uint64)
 
 

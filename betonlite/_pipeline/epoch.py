@@ -2,32 +2,43 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
+import os
+import time
 import weakref
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from .executor import Executor
+from .meter import READING, Meter
 from .orders import Schedule
+from .reading import Advising, Caching
 from .routes import Prepared, Route
 from .stage import Batch
 
 
 class Plan(NamedTuple):
+    schedule: Schedule
     routes: Mapping[str, Route]
     outputs: Sequence[str]  # in the order of a batch
-    check: Callable[[Any], None] | None  # of a batch's ids, before anything reads them
+    reading: Advising | Caching
+    check: Callable[..., None] | None  # BetonFile.check_samples
+    meter: Meter
 
 
 class EpochIterator:
-    """Yields a tuple for each batch. Its threads end with the epoch, an error, `close()` or the iterator itself."""
+    """Yields a tuple for each batch. Its threads end with the epoch, an error, `close()` or the iterator itself.
 
-    def __init__(self, plan: Plan, schedule: Schedule, threads: int, ahead: int) -> None:
-        self._count, self._next = schedule.batches, 0
+    It calls `on_progress` with the number of batches that it has delivered.
+    """
+
+    def __init__(self, plan: Plan, threads: int, ahead: int, on_progress: Callable[[int], None]) -> None:
+        self._count, self._next, self._meter, self._on_progress = plan.schedule.batches, 0, plan.meter, on_progress
         # The threads must hold no reference to this object, or it could never be collected.
-        produce = functools.partial(_prepare, plan, schedule)
-        self._executor = Executor(produce, self._count, min(threads, schedule.samples), ahead)
-        self._finaliser = weakref.finalize(self, self._executor.close)
+        produce = functools.partial(_prepare, plan)
+        self._executor = Executor(produce, self._count, min(threads, plan.schedule.samples), ahead)
+        self._finaliser = weakref.finalize(self, _close, plan.reading, self._executor, os.getpid())
         self._executor.start()
 
     def __iter__(self) -> EpochIterator:
@@ -38,7 +49,10 @@ class EpochIterator:
 
     def __next__(self) -> tuple[Any, ...]:
         if self._next == self._count:
+            if not self._count:
+                self._on_progress(0)
             raise StopIteration
+        asked_at = time.perf_counter()
         try:
             prepared: Prepared = self._executor.take(self._next)
             self._next += 1
@@ -46,6 +60,8 @@ class EpochIterator:
         except Exception:
             self.close()
             raise
+        self._on_progress(self._next)
+        self._meter.delivered(len(prepared), asked_at)
         if self._next == self._count:
             self.close()
         return delivered
@@ -56,8 +72,18 @@ class EpochIterator:
         self._finaliser()
 
 
-def _prepare(plan: Plan, schedule: Schedule, number: int, executor: Executor) -> Prepared:
-    batch = Batch(*schedule.batch(number), executor)
-    if plan.check:
-        plan.check(batch.ids)
-    return Prepared(plan.routes, plan.outputs, batch)
+def _close(reading: Advising | Caching, executor: Executor, process: int) -> None:
+    if os.getpid() == process:  # after a fork, a thread that is gone may hold their locks
+        reading.close()
+        executor.close()
+
+
+def _prepare(plan: Plan, number: int, executor: Executor) -> Prepared:
+    ids, positions = plan.schedule.batch(number)
+    with contextlib.ExitStack() as stack:
+        with plan.meter.timing(READING):
+            data = stack.enter_context(plan.reading.for_batch(number))
+        if plan.check:
+            with plan.meter.timing("verifying"):
+                plan.check(ids, None, data)
+        return Prepared(plan.routes, plan.outputs, Batch(ids, positions, executor, plan.meter, data))

@@ -13,8 +13,7 @@ from .._kernels.keyed import fill_uniform, permute
 Numbers = NDArray[np.int64]
 IdsAt = Callable[[Numbers], Numbers]  # from positions in the order
 
-WINDOW_BYTES = 1 << 29
-_RUNS_IN_WINDOW = 512
+_RUNS_IN_WINDOW, _SHORTEST_RUN = 1024, 1 << 17
 
 
 def in_turn(ids: Numbers) -> IdsAt:
@@ -32,32 +31,43 @@ def shuffled(indices: Numbers, key: int) -> IdsAt:
     return ids_at
 
 
-def quasi_random(indices: Numbers, offsets: Numbers, key: int, ranks: int, window_bytes: int) -> IdsAt:
-    """A shuffle that gives each rank parts of the file to itself, and has about `window_bytes` of them in use at once.
+def cut_into_windows(sizes: Numbers, window_bytes: int) -> Numbers:
+    """Where to cut samples into parts of about equal size: at most `window_bytes`, unless one sample is huge."""
+    ends = np.cumsum(sizes)
+    total, slack = int(ends[-1]) if len(ends) else 0, int(sizes.max(initial=0))
+    count = -(-total // max(window_bytes - slack, window_bytes // 2, 1))
+    inner = np.searchsorted(ends, np.arange(1, count) * (total / max(count, 1)), "right")
+    return np.unique([0, *inner, len(sizes)]).astype(np.int64)
 
-    The file is cut into runs, the runs are shuffled and dealt to the ranks, and each sample then comes a random while
-    after its run's turn. Many short runs mix a file that is sorted by class far better than a few pages would.
+
+def quasi_random(indices: Numbers, offsets: Numbers, sizes: Numbers, key: int, ranks: int, window_bytes: int) -> IdsAt:
+    """A shuffle that gives each rank parts of the file to itself, and has `window_bytes` of them in use at a time.
+
+    The file is cut into runs, which are shuffled and dealt to the ranks. Each rank shuffles a window of its runs after
+    another. Many short runs mix a file that is sorted by class far better than a few pages would.
     """
     count, by_offset = len(indices), np.argsort(offsets, kind="stable")
-    runs = offsets[by_offset] // max(window_bytes // _RUNS_IN_WINDOW, 1)
+    # Each rank needs many runs, however small the file.
+    run_bytes = min(max(window_bytes // _RUNS_IN_WINDOW, _SHORTEST_RUN), int(sizes.sum()) // (256 * ranks) + 1)
+    runs = offsets[by_offset] // run_bytes
     turns = np.cumsum(np.diff(runs, prepend=runs[:1]) != 0)
     if count:
         permute(key, int(turns[-1]) + 1, turns)
-    by_turn = np.argsort(turns, kind="stable")
-    slots, delays = by_offset[by_turn], np.empty((count, 1))
-    fill_uniform(key, slots, delays)
-    times = turns[by_turn] + _RUNS_IN_WINDOW * delays[:, 0]
+    slots, draws = by_offset[np.argsort(turns, kind="stable")], np.empty((count, 1))
+    fill_uniform(key, slots, draws)
 
     order, first = np.empty(count, np.int64), 0
     for rank in range(ranks):
         own = slice(first, first := first + len(order[rank::ranks]))
-        order[rank::ranks] = indices[slots[own][np.argsort(times[own], kind="stable")]]
+        lengths = np.diff(cut_into_windows(sizes[slots[own]], window_bytes))
+        times = np.arange(len(lengths)).repeat(lengths) + draws[own, 0]
+        order[rank::ranks] = indices[slots[own][np.argsort(times, kind="stable")]]
     return in_turn(order)
 
 
 @dataclass(frozen=True)
 class Schedule:
-    """One rank's batches. Ranks take equal numbers of samples, so the order's first few may come again at its end."""
+    """One rank's batches, from position `start` of the order on."""
 
     ids_at: IdsAt
     length: int  # of the order
@@ -65,11 +75,16 @@ class Schedule:
     drop_last: bool
     rank: int = 0
     ranks: int = 1
+    start: int = 0
+    pads: bool = True  # whether ranks take equal shares, for which the order's first few samples may come again
+
+    @property
+    def share(self) -> int:
+        return max(-(-(self.length - self.start - (0 if self.pads else self.rank)) // self.ranks), 0)
 
     @property
     def samples(self) -> int:
-        share = -(-self.length // self.ranks)
-        return share - share % self.batch_size if self.drop_last else share
+        return self.share - self.share % self.batch_size if self.drop_last else self.share
 
     @property
     def batches(self) -> int:
@@ -80,5 +95,9 @@ class Schedule:
         return self.between(number * self.batch_size, min((number + 1) * self.batch_size, self.samples))
 
     def between(self, first: int, stop: int) -> tuple[Numbers, Numbers]:
-        positions = np.arange(first, stop, dtype=np.int64) * self.ranks + self.rank
+        positions = self.start + np.arange(first, stop, dtype=np.int64) * self.ranks + self.rank
         return self.ids_at(positions % max(self.length, 1)), positions
+
+    def position_after(self, batches: int) -> int:
+        """The first position that no rank has taken, once each has taken so many batches."""
+        return self.start + batches * self.batch_size * self.ranks

@@ -14,6 +14,7 @@ import torch
 from .._kernels.keyed import fill_uniform, key_of
 from ..cuda._renderer import GpuRenderer, Workbench
 from .buffers import BufferPool
+from .meter import decoding
 from .render import Render, can_lift, lift
 from .routes import Route, Step, branch_off, copy_of
 from .stage import Context, Decoder, Source, Spec, Transform
@@ -83,7 +84,9 @@ class _Planner:
         passed = (*flow.passed, stage._name)
         place = flow.output, stage._name, passed.count(stage._name)
         key = key_of(*self.seed_and_epoch, *((stage._shared_draws,) if stage._shared_draws else place))
-        step = Step(run, self.source, flow.spec, key, self.pool(place), self.batch_size, is_late)
+        is_decoding = isinstance(stage, Decoder) or (isinstance(stage, Render) and not stage.serves)
+        label = decoding(flow.output) if is_decoding else f"{flow.output}: {getattr(stage, 'serves', stage._name)}"
+        step = Step(run, self.source, flow.spec, key, self.pool(place), self.batch_size, is_late, label)
         return step, replace(flow, passed=passed)
 
     def after(
@@ -105,12 +108,16 @@ class _Planner:
             own = self.route([], stage.stages, _Flow(stage.name, flow.spec, flow.render))
             is_late = flow.render is None and flow.spec.device is not None
             run: Callable[[Any, Context], Any] = functools.partial(branch_off, stage.name, own)
-            return self.route([*steps, Step(run, self.source, flow.spec, 0, self.pool(0), 0, is_late)], rest, flow)
+            return self.route(
+                [*steps, Step(run, self.source, flow.spec, 0, self.pool(0), 0, is_late, f"{stage.name}: branching")],
+                rest,
+                flow,
+            )
 
         if flow.render and not stage._fuses(flow.spec):
             steps, flow = self._rendered(steps, flow)
         elif not flow.render and stage._prefers_fusing and can_lift(flow.spec) and stage._fuses(flow.spec):
-            render = Render(None)
+            render = Render(None, stage._name)
             step, flow = self.step(render, lift, replace(flow, render=render))
             steps = [*steps, step]
         given, flow = flow.spec, replace(flow, spec=self._planned(stage, flow))

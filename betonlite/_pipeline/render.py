@@ -19,8 +19,9 @@ from .stage import Context, Spec, Transform, torch_dtype
 class Render(Transform):
     """The planner puts this where a pipeline first needs pixels. A batch for a GPU comes out as InFlight."""
 
-    def __init__(self, renderer: GpuRenderer | None) -> None:
+    def __init__(self, renderer: GpuRenderer | None, serves: str = "") -> None:
         self._renderer = renderer
+        self.serves = serves  # the stage for whose sake finished pixels became a recipe again
 
     def _plan(self, spec: Spec) -> Spec:
         render_jobs.load()

@@ -22,6 +22,7 @@ class Step(NamedTuple):
     pool: BufferPool
     batch_size: int
     is_late: bool  # it must run on the caller's thread, and so on the caller's stream
+    label: str
 
 
 class Route(NamedTuple):
@@ -45,8 +46,9 @@ class _Progress:
                 step = self.route.steps[self.done]
                 if step.is_late and not is_delivery:
                     return
-                context = Context(step.source, step.spec, batch, step.key, step.pool, step.batch_size)
-                self.value, self.done = step.run(self.value, context), self.done + 1
+                context = Context(step.source, step.spec, batch, step.key, step.pool, step.batch_size, step.label)
+                with batch.meter.timing(step.label):
+                    self.value, self.done = step.run(self.value, context), self.done + 1
             elif self.route.then:
                 self.route, self.done = self.route.then(self.value), 0
             else:
@@ -60,6 +62,9 @@ class Prepared:
         self._outputs, self._batch = outputs, batch
         batch.outputs.update({name: _Progress(route) for name, route in routes.items()})
         self._advance(is_delivery=False)
+
+    def __len__(self) -> int:
+        return len(self._batch.ids)
 
     def deliver(self) -> tuple[Any, ...]:
         """Run the rest, once. The training loop's thread calls this."""

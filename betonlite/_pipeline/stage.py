@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import abc
+import contextlib
 import threading
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar
@@ -14,12 +15,14 @@ from numpy.typing import DTypeLike, NDArray
 from .._format.column import Column
 from .._format.file import BetonFile
 from .._format.schema import Kind
+from .._format.storage import Storage
 from .._kernels.keyed import fill_uniform
 from .._render.images import Images
 from .._render.recipe import Recipe, Work
 from ..cuda._options import GpuOptions
 from .buffers import BufferPool
 from .executor import Executor
+from .meter import Meter
 
 # Held while a user's Python runs, since that may keep state, or seed a global generator and then draw from it.
 one_at_a_time = threading.RLock()
@@ -91,6 +94,8 @@ class Batch:
     ids: NDArray[np.int64]
     positions: NDArray[np.int64]  # in the epoch's order
     executor: Executor
+    meter: Meter
+    data: Storage | None = None  # where its stored bytes are at hand
     outputs: dict[str, Any] = field(default_factory=dict)
     shared: dict[Any, Any] = field(default_factory=dict)  # for stages that stand in several pipelines
 
@@ -105,6 +110,7 @@ class Context:
     key: int
     pool: BufferPool
     batch_size: int
+    label: str  # under which its time is counted
 
     @property
     def ids(self) -> NDArray[np.int64]:
@@ -128,7 +134,13 @@ class Context:
 
     def share(self, work: Work, size: int) -> None:
         """Run `work` on as many threads as its `size` in bytes is worth."""
-        self.batch.executor.share(work, size, len(self.ids))
+        owner = threading.get_ident()
+
+        def timed(counter: NDArray[np.int64]) -> None:
+            with contextlib.nullcontext() if threading.get_ident() == owner else self.batch.meter.timing(self.label):
+                work(counter)
+
+        self.batch.executor.share(timed, size, len(self.ids))
 
 
 class _AnyStage:

@@ -16,7 +16,7 @@ from PIL import Image
 from .._format.column import Column, Ids, ImageShapes
 from .._format.file import BetonFile
 from .._format.images import read_image
-from .._format.storage import Fetched
+from .._format.storage import Fetched, Storage
 from .._kernels.render import JOB
 
 
@@ -27,7 +27,7 @@ class Images(abc.ABC):
     device: torch.device | None = None
     ready: Any = None
 
-    def fetch(self, ids: Ids) -> Images:
+    def fetch(self, ids: Ids, data: Storage | None) -> Images:
         """The same images, with these in memory. `locate` gives valid addresses only for such."""
         return self
 
@@ -48,12 +48,15 @@ class Images(abc.ABC):
 
 
 class StoredImages(Images):
-    def __init__(self, file: BetonFile, column: Column, fetched: tuple[Ids, Fetched] | None = None) -> None:
-        self._file, self._column, self._fetched = file, column, fetched
+    def __init__(
+        self, file: BetonFile, column: Column, fetched: tuple[Ids, Fetched] | None = None, data: Storage | None = None
+    ) -> None:
+        self._file, self._column, self._fetched, self._data = file, column, fetched, data
 
-    def fetch(self, ids: Ids) -> Images:
+    def fetch(self, ids: Ids, data: Storage | None) -> Images:
         offsets, sizes, index_sizes = self._column.extents(distinct := np.unique(ids))
-        return StoredImages(self._file, self._column, (distinct, self._file.data.fetch(offsets, sizes + index_sizes)))
+        fetched = (data or self._file.data).fetch(offsets, sizes + index_sizes)
+        return StoredImages(self._file, self._column, (distinct, fetched), data)
 
     def shapes(self, ids: Ids) -> ImageShapes:
         return self._column.image_shapes(ids)
@@ -71,7 +74,7 @@ class StoredImages(Images):
         return read_image(self._file, self._column, sample)
 
     def verify(self, ids: Ids) -> None:
-        self._file.check_samples(ids, self._column.schema.name)
+        self._file.check_samples(ids, self._column.schema.name, self._data)
 
 
 class Held(NamedTuple):

@@ -4,13 +4,12 @@ from __future__ import annotations
 
 import functools
 import posixpath
-from collections import defaultdict
 from collections.abc import Sequence
 
 from ..errors import BetonError
 from .columns import Row, fill_listing
 from .listing import Choices, Listing, is_hidden, is_image
-from .members import COMPRESSED_TARS, Member, list_members, read_in_turn
+from .members import COMPRESSED_TARS, Member, list_members, read_in_turn, reading
 
 
 def list_archives(paths: Sequence[str], choices: Choices) -> Listing:
@@ -29,6 +28,9 @@ def list_archives(paths: Sequence[str], choices: Choices) -> Listing:
     else:
         listing.passed_over += sum(not is_image(member.name) for member in files)
         _as_folders(paths[0], members, choices.with_labels, listing)
+        listing.warn_of_unread(member.name for member in files)
+        if len(paths) > 1 and choices.with_labels and not listing.fields:
+            listing.warnings.append("found no labels. If each archive is a class, unpack it into a folder of its own")
     if any(path.lower().endswith(COMPRESSED_TARS) for path in paths):
         turns = {path: turn for turn, path in enumerate(paths)}
         listing.samples.sort(key=lambda sample: (turns[sample[0].archive], sample[0].place))
@@ -38,8 +40,10 @@ def list_archives(paths: Sequence[str], choices: Choices) -> Listing:
 
 def _as_folders(root: str, members: list[Member], with_labels: bool, listing: Listing) -> None:
     images = [member for member in members if is_image(member.name)]
-    # People pack a dataset's folder, not its contents. So folders that hold everything are no classes.
-    wrapper = posixpath.commonpath([posixpath.dirname(member.name) for member in images] or [""])
+    # People pack a dataset's folder, not its contents. So a folder that holds all other folders is no class.
+    folders = {posixpath.dirname(member.name) for member in members} - {""}
+    innermost = folders - {posixpath.dirname(folder) for folder in folders}
+    wrapper = posixpath.commonpath([*innermost, *(posixpath.dirname(member.name) for member in images)] or [""])
     wrapper += "/" * bool(wrapper)
     inside = {member: member.name[len(wrapper) :] for member in members if member.name.startswith(wrapper)}
     names = sorted({name.partition("/")[0] for name in inside.values() if "/" in name} - {""})  # "" is the root
@@ -59,19 +63,24 @@ def _key(member: Member) -> tuple[tuple[str, str], str]:
 
 
 def _as_webdataset(files: list[Member], sidecars: list[str], choices: Choices, listing: Listing) -> None:
-    groups: dict[tuple[str, str], dict[str, Member]] = defaultdict(dict)
+    groups: list[dict[str, Member]] = []
+    latest: dict[tuple[str, str], dict[str, Member]] = {}
     for member in files:
         key, extension = _key(member)
-        groups[key][extension] = member
+        if key not in latest or extension in latest[key]:  # shards that were joined repeat their keys
+            latest[key] = {}
+            groups.append(latest[key])
+        latest[key][extension] = member
     rows = []
-    for parts in groups.values():
+    for parts in groups:
         wanted = (choices.path_column or "").lower()
         images = [member for extension, member in parts.items() if is_image(member.name) and wanted in ("", extension)]
         if len(images) > 1:
             raise BetonError(f"{images[0]}: its sample has several images, {list(parts)}. Choose with --path-column.")
         if not images and any(name in parts for name in sidecars):
             listing.warnings.append(f"left out {next(iter(parts.values()))}, whose sample has no image")
-        cells = {name: parts[name].read_bytes() if name in parts else b"" for name in sidecars}
+        with reading(next(iter(parts.values())).archive):
+            cells = {name: parts[name].read_bytes() if name in parts else b"" for name in sidecars}
         listing.passed_over += len(parts.keys() - cells.keys()) - len(images)
         if images:
             try:

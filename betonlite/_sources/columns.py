@@ -24,6 +24,7 @@ class Row(NamedTuple):
     where: str  # its file and line
     image: Any
     cells: Mapping[str, Any]  # text, or from JSON any value
+    is_text: bool = True
 
 
 def fill_listing(
@@ -72,6 +73,11 @@ def _are_numbers(rows: Sequence[Row], column: str, advice: str) -> bool:
         raise BetonError(
             f"{values[words[0]].where}: column {column!r} holds numbers, but {words[0]!r} is not plainly one. "
             f"Correct it, or {advice}."
+        )
+    if not words and (padded := [text for text in values if re.fullmatch(r"0\d+", text)]):
+        raise BetonError(
+            f"{values[padded[0]].where}: {padded[0]!r} in column {column!r} would lose its zeros. "
+            f"To keep them, {advice}. Or name the type for numbers in the same way."
         )
     return not words
 
@@ -137,6 +143,6 @@ def _field(rows: Sequence[Row], column: str, kind: str) -> tuple[Field, list[Any
 
 def _json(row: Row, column: str) -> Any:
     try:
-        return json.loads(cell) if isinstance(cell := row.cells.get(column), str) else cell
+        return json.loads(row.cells[column]) if row.is_text else row.cells.get(column)
     except ValueError as error:
         return Unusable(f"{row.where}: column {column!r} is not JSON: {error}. Correct it, or pass it as text")

@@ -5,6 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Iterator
 
+from ..errors import BetonError
 from .listing import Listing, is_hidden, is_image
 
 
@@ -21,6 +22,7 @@ def list_folder(root: str, with_labels: bool) -> Listing:
         for folder in folders
     }
     listing.label_by_folder(root, classes, loose, with_labels)
+    listing.warn_of_unread(os.listdir(root))
     return listing
 
 
@@ -33,6 +35,8 @@ def _entries(folder: str, listing: Listing) -> tuple[list[str], list[str]]:
                 folders.append(entry.path)
             elif not is_hidden(entry.name) and is_image(entry.name):
                 images.append(entry.path)
+            elif not is_hidden(entry.name) and entry.is_symlink() and not os.path.exists(entry.path):
+                raise BetonError(f"{entry.path} links to nothing, and may be a class or its images. Mend or remove it.")
             else:
                 listing.passed_over += 1
     return sorted(folders), sorted(images)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -34,6 +34,11 @@ class Listing:
     passed_over: int = 0  # hidden entries, and files that are not images
     warnings: list[str] = field(default_factory=list)
     stream: Callable[[], Iterator[tuple[Any, ...]]] | None = None  # if the images can only be read in one order
+
+    def warn_of_unread(self, names: Iterable[str]) -> None:
+        """Of files that were passed over, but look as if they hold samples or labels."""
+        if unread := [name for name in names if name.lower().endswith((".zip", ".tar", ".tgz", ".tar.gz", ".cls"))]:
+            self.warnings.append(f"did not read {len(unread):,} archives or label files, such as {unread[0]!r}")
 
     def label_by_folder(self, root: str, classes: dict[str, list[Any]], loose: list[Any], with_labels: bool) -> None:
         """Class folders if any holds images, with the labels of torchvision's ImageFolder. `classes` is sorted."""

@@ -49,8 +49,9 @@ class _Listed(NamedFile):
 def list_manifest(path: str, choices: Choices) -> Listing:
     listing = Listing()
     text = _decoded(Path(path).read_bytes(), path, listing)
+    root = os.path.dirname(path) if choices.root is None else choices.root
     is_json = path.lower().endswith("json") or path.lower().endswith("jsonl")
-    records = _json_records(text, path) if is_json else _table_records(text, path, choices.path_column)
+    records = _json_records(text, path) if is_json else _table_records(text, path, choices.path_column, root)
     if not records:
         raise BetonError(f"{path}: it lists no images.")
     columns = list(dict.fromkeys(name for _, cells in records for name in cells))
@@ -60,15 +61,15 @@ def list_manifest(path: str, choices: Choices) -> Listing:
             raise BetonError(f"{path}: there is no column {name!r}, only {columns}.")
         return _plain(name)
 
-    image = named(choices.path_column) if choices.path_column else _path_column(columns, records[0][1], path)
+    image = named(choices.path_column) if choices.path_column else _path_column(columns, records[:_TITLE_LINES], path)
     extras = {name: (named(name), kind) for name, kind in choices.extras}
     label = named(choices.label_column) if choices.label_column else None
     if label is None and choices.with_labels:
-        label = _label_column([name for name in columns if name not in (image, *(c for c, _ in extras.values()))], path)
-    root, rows = os.path.dirname(path) if choices.root is None else choices.root, []
+        label = _label_column([name for name in columns if name != image], {c for c, _ in extras.values()}, path)
+    rows = []
     for line, cells in records:
         where = f"{path}, line {line}"
-        rows.append(Row(where, _Listed(root, str(cells.get(image) or "").strip(), where), cells))
+        rows.append(Row(where, _Listed(root, str(cells.get(image) or "").strip(), where), cells, not is_json))
     fill_listing(listing, rows, label, extras, choices.label_type)
     return listing
 
@@ -100,12 +101,15 @@ def _json_records(text: str, path: str) -> Records:
     return records
 
 
-def _rows(text: str, delimiter: str, path: str) -> Iterator[tuple[int, list[str]]]:
+def _rows(text: str, delimiter: str, path: str, is_whole: bool = False) -> Iterator[tuple[int, list[str]]]:
     """Those that are not blank, without their trailing empty cells."""
     reader = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
     try:
         for row in reader:
             cells = [cell.strip() for cell in row]
+            later_lines = (line for cell in cells for line in cell.splitlines()[1:])
+            if is_whole and any(is_image(part.strip()) for line in later_lines for part in line.split(delimiter)):
+                raise csv.Error("a quote that opens before here takes in other rows")
             while cells and not cells[-1]:
                 cells.pop()
             if cells:
@@ -114,12 +118,18 @@ def _rows(text: str, delimiter: str, path: str) -> Iterator[tuple[int, list[str]
         raise BetonError(f"{path}, line {reader.line_num}: {error}. Check its quotes.") from None
 
 
-def _table_records(text: str, path: str, path_column: str | None) -> Records:
+def _table_records(text: str, path: str, path_column: str | None, root: str) -> Records:
+    def is_file(cell: str) -> bool:
+        return os.path.isfile(os.path.join(root, cell))
+
     def names_paths(cell: str) -> bool:
         return _plain(cell) == _plain(path_column) if path_column else bool(_PATH_NAMES.fullmatch(_plain(cell)))
 
     start = "".join(text.splitlines(keepends=True)[:_TITLE_LINES])
-    found = [(delimiter, *_find_header(list(_rows(start, delimiter, path)), names_paths)) for delimiter in _DELIMITERS]
+    found = [
+        (delimiter, *_find_header(list(_rows(start, delimiter, path)), names_paths, is_file))
+        for delimiter in _DELIMITERS
+    ]
     # A space parts cells only where nothing else reveals a path, since paths have spaces too.
     usable = [entry for entry in found[:-1] if entry[1]] or [entry for entry in found[-1:] if entry[1]]
     if not usable:
@@ -129,7 +139,7 @@ def _table_records(text: str, path: str, path_column: str | None) -> Records:
     if repeated := [name for name in names if name and names.count(name) > 1]:
         raise BetonError(f"{path}: several columns are named {repeated[0]!r}. Rename one.")
     records = []
-    for line, cells in _rows(text, delimiter, path):
+    for line, cells in _rows(text, delimiter, path, is_whole=True):
         if line < first_line or list(map(_plain, cells)) == names:  # files that were joined repeat their header
             continue
         if len(cells) > len(names):
@@ -142,22 +152,32 @@ def _table_records(text: str, path: str, path_column: str | None) -> Records:
     return records
 
 
-def _find_header(rows: list[tuple[int, list[str]]], names_paths: Callable[[str], bool]) -> tuple[list[str], int]:
+def _find_header(
+    rows: list[tuple[int, list[str]]], names_paths: Callable[[str], bool], is_file: Callable[[str], bool]
+) -> tuple[list[str], int]:
     """The columns' names, or none if these rows show no paths; and the line at which the data starts."""
     data = next((at for at, (_, cells) in enumerate(rows) if any(map(is_image, cells))), len(rows))
-    for line, cells in reversed(rows[:data]):
-        if any(map(names_paths, cells)) and (data == len(rows) or len(cells) >= len(rows[data][1])):
-            return cells, line + 1
+    width = len(rows[data][1]) if data < len(rows) else 0
+    headers = [(line, cells) for line, cells in rows[:data] if any(map(names_paths, cells)) and len(cells) >= width]
+    # A title or a row may hold such a word too, but hardly a label's name beside it.
+    plain = [entry for entry in headers if len(set(map(_plain, entry[1])) & set(_LABEL_NAMES))] or headers[::-1]
+    if plain:
+        return plain[0][1], plain[0][0] + 1
     if data == len(rows):
         return [], 0
+    # Rows of the data's width that stand just before it are data too, but for a first that names no file.
+    while data and len(rows[data - 1][1]) >= max(width, 2):
+        data -= 1
     line, cells = rows[data]
-    if data and len(rows[data - 1][1]) >= max(len(cells), 2):
-        return rows[data - 1][1], line
+    if not any(is_image(cell) or is_file(cell) for cell in cells):
+        return cells, line + 1
     return [str(number) for number in range(1, max(len(cells) for _, cells in rows[data:]) + 1)], line
 
 
-def _path_column(columns: Sequence[str], first: dict[str, Any], path: str) -> str:
-    candidates = [name for name in columns if is_image(str(first.get(name)).strip())] or list(columns)
+def _path_column(columns: Sequence[str], first: Records, path: str) -> str:
+    candidates = [
+        name for name in columns if any(is_image(str(cells.get(name)).strip()) for _, cells in first)
+    ] or list(columns)
     if len(candidates) > 1:
         candidates = list(filter(_PATH_NAMES.fullmatch, candidates))
     if len(candidates) != 1:
@@ -165,9 +185,10 @@ def _path_column(columns: Sequence[str], first: dict[str, Any], path: str) -> st
     return candidates[0]
 
 
-def _label_column(others: Sequence[str], path: str) -> str | None:
+def _label_column(others: Sequence[str], extras: set[str], path: str) -> str | None:
     exact = [name for name in others if name in _LABEL_NAMES]
-    candidates = exact or [name for name in others if any(word in name for word in _LABEL_NAMES)] or others
+    alike = [name for name in others if re.search(rf"({'|'.join(_LABEL_NAMES)})(s|es|id|idx|index|name)?$", name)]
+    candidates = exact or alike or [name for name in others if name not in extras]
     if len(candidates) > 1:
         raise BetonError(
             f"{path}: cannot tell which of {list(candidates)} holds the labels. Pass --label-column, or --no-labels."

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import gzip
+import lzma
 import os
 import posixpath
 import tarfile
@@ -51,17 +53,17 @@ def _open_zip(path: str, process: int) -> zipfile.ZipFile:
 
 
 @contextlib.contextmanager
-def _reading(path: str) -> Iterator[None]:
+def reading(path: str) -> Iterator[None]:
     try:
         yield
-    except (tarfile.TarError, zipfile.BadZipFile, EOFError, zlib.error) as error:
+    except (tarfile.TarError, zipfile.BadZipFile, EOFError, zlib.error, gzip.BadGzipFile, lzma.LZMAError) as error:
         reason = str(error).splitlines()[0].rstrip(":")
         raise BetonError(f"{path}: the archive is damaged or cut short ({reason}). Fetch it again.") from error
 
 
 def list_members(path: str, sidecars: tuple[str, ...]) -> list[Member]:
     """A tar inside a plain tar counts as a folder, as in ImageNet's download. `sidecars` are wanted at once."""
-    with _reading(path):
+    with reading(path):
         if path.lower().endswith(".zip"):
             _open_zip.cache_clear()
             entries = enumerate(_open_zip(path, os.getpid()).infolist())
@@ -85,6 +87,7 @@ def _tidy(name: str) -> str:
 def _tar_members(path: str, file: IO[bytes], prefix: str, sidecars: tuple[str, ...]) -> Iterator[Member]:
     is_compressed = path.lower().endswith(COMPRESSED_TARS)
     files: dict[str, Member] = {}
+    found: list[Member] = []  # a name may come again
     links: dict[str, str] = {}
     with tarfile.open(fileobj=file, mode="r:*" if is_compressed else "r:") as tar:
         inner: Any = tar.fileobj
@@ -105,11 +108,14 @@ def _tar_members(path: str, file: IO[bytes], prefix: str, sidecars: tuple[str, .
                 if name.lower().endswith(sidecars) and entry.size < _SMALL_FILE:
                     inner.seek(entry.offset_data)
                     files[name] = replace(files[name], data=inner.read(entry.size))
+                found.append(files[name])
         # tarfile stops without a word at a header that is damaged or missing.
         inner.seek(tar.offset)
         if inner.read(tarfile.BLOCKSIZE) != bytes(tarfile.BLOCKSIZE):
             raise tarfile.ReadError(f"it breaks off at byte {tar.offset:,}")
-    yield from files.values()
+        while is_compressed and inner.read(_SMALL_FILE):
+            pass  # the checksum is at the very end
+    yield from found
     for name, target in links.items():
         if target not in files:
             raise BetonError(f"{path}: {name!r} links to {target!r}, which is no file in it. Pack it with tar -h.")
@@ -121,7 +127,7 @@ def read_in_turn(samples: Iterable[tuple[Any, ...]]) -> Iterator[tuple[Any, ...]
     with contextlib.ExitStack() as stack:
         path = tar = None
         for member, *rest in samples:
-            with _reading(member.archive):
+            with reading(member.archive):
                 if member.archive != path and member.archive.lower().endswith(COMPRESSED_TARS):
                     stack.close()
                     path, tar = member.archive, stack.enter_context(tarfile.open(member.archive)).fileobj

@@ -14,7 +14,7 @@ from .._format.jpeg import inspect_jpeg, up_to_its_end
 from .._format.parcel import Stored, StoredImage
 from .._format.salvage import SalvagedFile
 from .._format.schema import SCALAR_KINDS, FieldSchema, Kind
-from ..errors import FormatError
+from ..errors import FormatError, SampleError
 from ..fields._base import BuiltInField, Field
 
 
@@ -41,6 +41,10 @@ class StoredSamples:
                 raise FormatError(f"{self.file.path}: field {name!r} is custom, so only its own class can copy it.")
         return {name: _CopiedField(column.schema) for name, column in self.file.columns.items()}
 
+    def recorded(self) -> dict[str, Any]:
+        """What a copy's META section keeps."""
+        return {key: value for key, value in self.file.meta.items() if key not in ("field_names", "shard")}
+
     def __len__(self) -> int:
         return self.file.num_samples
 
@@ -62,4 +66,7 @@ class StoredSamples:
             index = inspection.seek_index
             if not inspection.is_whole or inspection.size != (height, width):
                 read_image(self.file, column, sample)  # raises if it is broken, rather than give it a checksum
+                if index and self.file.extension is None:
+                    problem = "the JPEG does not end where its image does, so its last part may be damaged."
+                    raise SampleError(self.file.path, sample, column.schema.name, problem)
         return StoredImage(data, int(height), int(width), bool(is_jpeg), index)

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import io
 import pickle
 import random
 import sys
+import threading
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -37,6 +39,7 @@ class Encoder:
     seed: int
     skips: bool
     dataset: Any = None  # None when the samples travel in the tasks
+    is_guest: bool = False  # whether it runs in a process that is not its own
 
     def parcels(self, task: Task, progress: Any) -> Iterator[Parcel]:
         """Encode a task. `progress` always holds the sample and the field number in hand, in case of a crash."""
@@ -100,6 +103,10 @@ class Encoder:
         raise first
 
     def _fetch(self, index: int, seed: int) -> Sequence[Any]:
+        with _borrowing_generators() if self.is_guest else contextlib.nullcontext():
+            return self._fetch_seeded(index, seed)
+
+    def _fetch_seeded(self, index: int, seed: int) -> Sequence[Any]:
         # A dataset that draws random numbers then gives the same sample in any worker.
         # All three are Mersenne Twisters, so equal seeds would give equal draws.
         random.seed(seed)
@@ -136,6 +143,24 @@ class Encoder:
         raise SampleError(
             self.path, number, None, f"got {got} for the fields {names}. Give one value for each, as a tuple or a dict."
         )
+
+
+_generators = threading.Lock()
+
+
+@contextlib.contextmanager
+def _borrowing_generators() -> Iterator[None]:
+    """Have the global generators to oneself, and leave them as they were."""
+    torch = sys.modules.get("torch")
+    with _generators:
+        states = random.getstate(), np.random.get_state(), torch and torch.get_rng_state()  # noqa: NPY002
+        try:
+            yield
+        finally:
+            random.setstate(states[0])
+            np.random.set_state(states[1])  # noqa: NPY002
+            if torch:
+                torch.set_rng_state(states[2])
 
 
 def describe(error: BaseException) -> str:

@@ -83,15 +83,20 @@ class _Worker:
         self.connection.close()
 
 
+def chosen_method(given: str | None) -> str:
+    # Asking for the default context would fix it, and break a later set_start_method.
+    return given or multiprocessing.get_start_method(allow_none=True) or multiprocessing.get_all_start_methods()[0]
+
+
 @contextlib.contextmanager
 def encoding(
     encoder: Encoder, tasks: Iterator[Task], count: int, start_method: str | None
 ) -> Iterator[Iterator[Parcel]]:
     """Yield the parcels of all tasks, in order. The `count` workers end with the block."""
-    # Asking for the default context would fix it, and break a later set_start_method.
-    method = (
-        start_method or multiprocessing.get_start_method(allow_none=True) or multiprocessing.get_all_start_methods()[0]
-    )
+    if encoder.is_guest:
+        yield (parcel for task in tasks for parcel in encoder.parcels(task, [0, 0]))
+        return
+    method = chosen_method(start_method)
     inherits = method == "fork"
     pickled = b"" if inherits else _pickled(encoder, method)
     with contextlib.ExitStack() as running:

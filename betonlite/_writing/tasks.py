@@ -20,10 +20,11 @@ class TaskSizer:
         self.size = max(min(self._most, 4 * self.size, PARCEL_BYTES * samples // max(stored_bytes, 1)), 1)
 
 
-def indexed_tasks(indices: Sequence[int] | Any, sizer: TaskSizer) -> Iterator[Task]:
+def indexed_tasks(indices: Sequence[int] | Any, sizer: TaskSizer, start: int = 0) -> Iterator[Task]:
+    """`start` is the position of the first in the whole dataset."""
     first = 0
     while first < len(indices):
-        task = Task(first, [int(index) for index in indices[first : first + sizer.size]])
+        task = Task(start + first, [int(index) for index in indices[first : first + sizer.size]])
         first += len(task.items)
         yield task
 

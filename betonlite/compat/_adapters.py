@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 import torch
 
-from .._format.storage import Mapped
 from .._pipeline.buffers import BufferPool
 from .._pipeline.stage import Context, Decoder, FileSource, Source, Spec, Transform
 from ..cuda._devices import check_device
@@ -139,7 +138,7 @@ class _OperationDecoder(_Adapter, Decoder):
 
     def _run(self, context: Context) -> Any:
         (starts, sizes, owners), data = self._allocations, context.source.file.data
-        if not isinstance(data, Mapped):  # then only the batch's own values can be at hand
+        if data.whole is None:  # then only the batch's own values can be at hand
             starts, sizes = starts[is_wanted := np.isin(owners, context.ids)], sizes[is_wanted]
-        memory, places = data.fetch(starts, sizes)
+        memory, places = data.packed(starts, sizes) if data.whole is None else (data.whole, starts)
         return self._call(context, context.ids.copy(), context.source.column.cells, (memory, starts, sizes, places))

@@ -1,7 +1,7 @@
 """Decoders read a field, as the first stage of its pipeline."""
 
 from ._images import CenterCropRGBImageDecoder, RandomResizedCropRGBImageDecoder, SimpleRGBImageDecoder
-from ._values import BytesDecoder, FloatDecoder, IntDecoder, NDArrayDecoder
+from ._values import BytesDecoder, FloatDecoder, IntDecoder, NDArrayDecoder, SampleIndex
 
 __all__ = [
     "BytesDecoder",
@@ -10,5 +10,6 @@ __all__ = [
     "IntDecoder",
     "NDArrayDecoder",
     "RandomResizedCropRGBImageDecoder",
+    "SampleIndex",
     "SimpleRGBImageDecoder",
 ]

@@ -64,7 +64,10 @@ class _ImageDecoder(Decoder):
     def _plan_size(self, source: Source) -> tuple[int, int]: ...
 
     def _run(self, context: Context) -> Recipe:
-        images, boxes = context.source.images.fetch(context.ids), np.zeros((len(context.ids), 4), np.int64)
+        images, boxes = (
+            context.source.images.fetch(context.ids, context.batch.data),
+            np.zeros((len(context.ids), 4), np.int64),
+        )
         boxes[:, 2], boxes[:, 3], _ = images.shapes(context.ids)
         self._crop(boxes, context)
         return Recipe(images, context.ids, boxes, self._interpolation, np.zeros(len(boxes), bool))

@@ -33,6 +33,18 @@ class FloatDecoder(_ScalarDecoder):
     _kinds = (Kind.FLOAT,)
 
 
+class SampleIndex(Decoder):
+    """Yields each sample's number in the dataset, as (B, 1) int64. It starts a pipeline of any name, in any file."""
+
+    _kinds = tuple(Kind)
+
+    def _plan(self, source: FileSource) -> Spec:
+        return Spec((1,), np.dtype(np.int64))
+
+    def _run(self, context: Context) -> NDArray[np.int64]:
+        return context.ids[:, None].copy()
+
+
 class BytesDecoder(Decoder):
     """Yields (B, longest value in the file) uint8, padded with zeros. `JSONField.unpack` parses JSON from it."""
 
@@ -68,7 +80,7 @@ class NDArrayDecoder(Decoder):
 def _gather(context: Context) -> NDArray[np.uint8]:
     source = context.source
     offsets, sizes, _ = source.column.extents(context.ids)
-    fetched = source.file.data.fetch(offsets, sizes)
+    fetched = (context.batch.data or source.file.data).fetch(offsets, sizes)
     addresses, rows = fetched.addresses, context.buffer((source.column.longest,), np.uint8)
     context.share(lambda counter: gather_padded(addresses, sizes, counter, rows), rows.nbytes)
     return rows

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import abc
+import contextlib
 import functools
 import os
+import struct
 from pathlib import Path
 from typing import Any
 
@@ -44,8 +46,9 @@ class ImageSource:
         if self.encoded is not None and exif_orientation:
             if self.image.format == "TIFF":
                 self.image.load()  # Pillow rotates these itself, and drops the tag
-            found = self.image.getexif().get(ExifTags.Base.Orientation, 1)
-            self._orientation = int(found) if found in _UPRIGHT else 1
+            with contextlib.suppress(SyntaxError, struct.error):  # malformed EXIF says nothing of the orientation
+                found = self.image.getexif().get(ExifTags.Base.Orientation, 1)
+                self._orientation = int(found) if found in _UPRIGHT else 1
         width, height = self._turned(self.image.size)
         if min(height, width) == 0:
             raise ValueError(f"the image is empty: {width}x{height} pixels")

@@ -1,6 +1,7 @@
 """Transforms follow a decoder in a pipeline, and work on whole batches."""
 
 from .._aliases import submodules_of as _submodules_of
+from ..decoders import SampleIndex
 from ._colour import RandomBrightness, RandomContrast, RandomSaturation
 from ._conversion import Convert, Squeeze, ToDevice, ToTensor, ToTorchImage, View
 from ._distortion import JpegDistortion, jpeg_distortion
@@ -28,6 +29,7 @@ __all__ = [
     "RandomSaturation",
     "RandomTranslate",
     "ReplaceLabel",
+    "SampleIndex",
     "Squeeze",
     "ToDevice",
     "ToTensor",

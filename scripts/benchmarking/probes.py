@@ -86,7 +86,7 @@ def with_huge_image(setting: Setting) -> Iterator[str]:
 
 
 @contextlib.contextmanager
-def _watching_memory() -> Iterator[list[int]]:
+def watching_memory() -> Iterator[list[int]]:
     """Readings of this process's anonymous memory, in bytes, from the start of the block to its end."""
 
     def anonymous() -> int:
@@ -129,7 +129,7 @@ def at_scale(count: int, setting: Setting) -> Iterator[list[tuple[float, int]]]:
     list(steps(1000))  # so that compiling is not counted
     measured, work = [], steps(count)
     for _ in range(3):
-        with _watching_memory() as readings:
+        with watching_memory() as readings:
             started = time.perf_counter()
             next(work)
             measured.append((time.perf_counter() - started, max(readings) - readings[0]))
@@ -140,7 +140,7 @@ def private_memory(path: str, setting: Setting) -> Iterator[tuple[int, int]]:
     """The peak of anonymous memory over that after the imports, and the size of the batches in flight, in bytes."""
     importlib.import_module("betonlite.loader")
 
-    with _watching_memory() as readings:
+    with watching_memory() as readings:
         loader = beton_loader("betonlite", path, "train", setting.threads)
         for _ in itertools.chain(loader, loader, loader):
             time.sleep(0.15)  # a slow consumer, so that the queue fills

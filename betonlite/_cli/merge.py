@@ -1,0 +1,32 @@
+from __future__ import annotations
+
+import argparse
+
+from .. import DatasetWriter
+from .._format.shards import open_dataset
+from .._text import counted, printable
+from .._writing.copying import StoredSamples
+from .convert import check_output
+
+SUMMARY = "Join .beton files that have the same fields and classes into one, without encoding anything again."
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add = parser.add_argument
+    add("sources", nargs="+", metavar="FILE", help="files in order, or one folder or glob of them")
+    add("output", metavar="OUT.beton", help="must not exist yet, unless --overwrite is given")
+    add("--overwrite", action="store_true", help="replace OUT.beton")
+    add("--num-workers", type=int, default=-1, metavar="N", help="processes (default: one for each core)")
+    add("--quiet", action="store_true", help="print only errors")
+
+
+def run(options: argparse.Namespace) -> None:
+    # In `merge *.beton` with the output forgotten, the last input would be lost.
+    check_output(options.output, may_replace=options.overwrite)
+    samples = StoredSamples(open_dataset(options.sources if len(options.sources) > 1 else options.sources[0]))
+    file, workers = samples.file, options.num_workers
+    writer = DatasetWriter(options.output, samples.fields(), file.page_size, workers, progress=not options.quiet)
+    writer._recorded |= samples.recorded()
+    writer.from_indexed_dataset(samples)
+    if not options.quiet:
+        print(f"Wrote {counted(len(samples), 'sample')} to {printable(options.output)}.")

@@ -1,0 +1,171 @@
+"""Have an epoch's bytes on their way before its batches need them."""
+
+from __future__ import annotations
+
+import contextlib
+import threading
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+from numpy.typing import NDArray
+
+from .._format.storage import Fetched, Storage
+from .._kernels.paging import call_for_ranges
+from .buffers import BufferPool
+from .executor import Closed
+from .orders import Numbers, Schedule, cut_into_windows
+
+Spans = Callable[[Numbers], tuple[Numbers, Numbers]]  # from ids to the start and size of what is read of each
+
+_WORTH_ADVICE = 1 << 14  # bytes; the system's own read-ahead serves smaller samples
+_LARGEST_REQUEST = 1 << 23
+_READERS = 4  # network storage needs several requests in flight
+
+
+class Advising:
+    """Through the page cache, which is told of each batch `ahead` batches early."""
+
+    def __init__(self, data: Storage, spans: Spans, schedule: Schedule, ahead: int) -> None:
+        self._data, self._spans, self._schedule, self._ahead = data, spans, schedule, ahead
+        self._is_worthwhile = schedule.samples > 0 and spans(schedule.batch(0)[0])[1].mean() >= _WORTH_ADVICE
+        if self._is_worthwhile:
+            call_for_ranges.load()
+
+    @contextlib.contextmanager
+    def for_batch(self, number: int) -> Iterator[Storage]:
+        coming = [number] * (number < self._ahead) + [number + self._ahead]
+        for batch in coming if self._is_worthwhile else ():
+            if batch < self._schedule.batches:
+                self._data.expect(*self._spans(self._schedule.batch(batch)[0]))
+        yield self._data
+
+    def close(self) -> None:
+        pass
+
+
+class _Window:
+    """The bytes of consecutive samples of the epoch, in file order, with neighbours joined into runs."""
+
+    def __init__(
+        self, data: Storage, starts: Numbers, sizes: Numbers, memory: NDArray[np.uint8], readers: ThreadPoolExecutor
+    ) -> None:
+        order = np.argsort(starts, kind="stable")
+        starts, stops = starts[order], np.maximum.accumulate((starts + sizes)[order])
+        firsts = np.flatnonzero(starts > np.append(-1, stops[:-1]))
+        self.starts, self.stops = starts[firsts], stops[np.append(firsts[1:], len(stops)) - 1]
+        lengths = self.stops - self.starts
+        self.memory, self.places = memory, np.cumsum(lengths) - lengths
+
+        pieces = -(-lengths // _LARGEST_REQUEST)
+        into = (np.arange(pieces.sum()) - (np.cumsum(pieces) - pieces).repeat(pieces)) * _LARGEST_REQUEST
+        columns = (self.starts.repeat(pieces) + into, np.minimum(lengths.repeat(pieces) - into, _LARGEST_REQUEST))
+        shares = zip(
+            *(np.array_split(column, _READERS) for column in (*columns, self.places.repeat(pieces) + into)), strict=True
+        )
+        list(readers.map(lambda share: data.read(share[0], share[1], memory, share[2]), shares))
+
+
+class _Resident(Storage):
+    """Serves from windows what they hold, and reads anything else."""
+
+    def __init__(self, data: Storage, windows: list[_Window]) -> None:
+        self._data, self._windows = data, windows
+
+    def __len__(self) -> int:
+        return len(self._data)
+
+    def read(self, starts: Numbers, sizes: Numbers, memory: NDArray[np.uint8], places: Numbers) -> None:
+        self._data.read(starts, sizes, memory, places)
+
+    def fetch(self, starts: Numbers, sizes: Numbers) -> Fetched:
+        addresses = np.zeros(len(starts), np.int64)
+        for window in self._windows:
+            runs = np.searchsorted(window.starts, starts, "right") - 1
+            is_held = (runs >= 0) & (starts + sizes <= window.stops[runs])
+            addresses[is_held] = (window.memory.ctypes.data + window.places[runs] + starts - window.starts[runs])[
+                is_held
+            ]
+        rest = None
+        if (is_missing := addresses == 0).any():
+            addresses[is_missing], rest = super().fetch(starts[is_missing], sizes[is_missing])
+        return Fetched(addresses, (self._windows, rest))
+
+
+class Caching:
+    """Into two windows of half the budget each: batches are made from one while a thread reads the next."""
+
+    def __init__(self, data: Storage, spans: Spans, schedule: Schedule, budget: int) -> None:
+        self._data, self._schedule = data, schedule
+        # The cuts are made over the samples that a short last batch would add too, as quasi-random order makes its own.
+        self._starts, self._sizes = spans(schedule.between(0, schedule.share)[0])
+        self._cuts = cut_into_windows(self._sizes, budget // 2)
+        ends = np.append(0, np.cumsum(self._sizes))[self._cuts]
+        self._room, self._pool = int(np.diff(ends).max(initial=0)), BufferPool(2)
+        self._users = np.zeros(len(self._cuts) - 1, np.int64)  # batches that have yet to finish with each window
+        firsts = np.arange(schedule.batches) * schedule.batch_size
+        self._spans = [
+            np.searchsorted(self._cuts, at, "right") - 1
+            for at in (firsts, np.minimum(firsts + schedule.batch_size, schedule.samples) - 1)
+        ]
+        for first, last in zip(*self._spans, strict=True):
+            self._users[first : last + 1] += 1
+        self._windows: dict[int, _Window] = {}
+        self._changed, self._is_closed = threading.Condition(), False
+        self._error: BaseException | None = None
+        self._thread = threading.Thread(target=self._read, name="betonlite-reader", daemon=True)
+        self._thread.start()
+
+    @contextlib.contextmanager
+    def for_batch(self, number: int) -> Iterator[Storage]:
+        wanted = range(self._spans[0][number], self._spans[1][number] + 1)
+        with self._changed:
+            # A batch that is larger than the budget reads the rest for itself.
+            self._changed.wait_for(
+                lambda: all(at in self._windows for at in wanted[:2]) or self._error or self._is_closed
+            )
+            if self._is_closed:
+                raise Closed
+            if not all(at in self._windows for at in wanted[:2]) and self._error:
+                raise self._error
+            resident = _Resident(self._data, [self._windows[at] for at in wanted[:2]])
+        try:
+            yield resident
+        finally:
+            resident._windows = []  # so that their memory is free for the next, as soon as they are dropped
+            with self._changed:
+                self._users[wanted] -= 1
+                for at in wanted:
+                    if not self._users[at]:
+                        self._windows.pop(at, None)
+                self._changed.notify_all()
+
+    def close(self) -> None:
+        with self._changed:
+            self._is_closed = True
+            self._windows.clear()
+            self._changed.notify_all()
+
+    def _read(self) -> None:
+        try:
+            with ThreadPoolExecutor(_READERS, "betonlite-reader") as readers:
+                for at in range(len(self._users)):
+                    with self._changed:
+                        while len(self._windows) >= 2 and not self._is_closed:
+                            self._changed.wait(1)
+                        if self._is_closed:
+                            return
+                    if self._users[at]:
+                        self._add(at, readers)
+        except BaseException as error:
+            with self._changed:
+                self._error = error
+                self._changed.notify_all()
+
+    def _add(self, at: int, readers: ThreadPoolExecutor) -> None:
+        part, memory = slice(self._cuts[at], self._cuts[at + 1]), self._pool.take((1, self._room), np.uint8, 1)[0]
+        window = _Window(self._data, self._starts[part], self._sizes[part], memory, readers)
+        with self._changed:
+            if self._users[at] and not self._is_closed:
+                self._windows[at] = window
+            self._changed.notify_all()
