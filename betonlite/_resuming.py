@@ -43,10 +43,11 @@ class Progress:
         """Returns the function through which an iterator reports its batches. Only the latest one's counts."""
         self.place, self.next_epoch, self._latest = place, place.epoch + 1, (token := object())
 
-        def on_progress(batches: int) -> None:
+        def on_progress(batches: int, has_stopped: bool) -> None:
             if self._latest is token:
                 position, self.is_resuming = schedule.position_after(batches), False
-                is_over = batches == schedule.batches
+                # With unequal shares, another rank may still have a step to take.
+                is_over = batches == schedule.batches and (schedule.pads or has_stopped or position >= schedule.length)
                 self.place = Place(place.epoch + 1) if is_over else Place(**{**asdict(place), "position": position})
 
         return on_progress

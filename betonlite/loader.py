@@ -9,7 +9,7 @@ import os
 import secrets
 import warnings
 import zlib
-from collections.abc import Callable, Iterable, Mapping, Sequence, Sized
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
 from typing import Any
 
 import numpy as np
@@ -96,6 +96,8 @@ class Loader:
         exactly_once: bool = False,
     ) -> None:
         self.os_cache, self.cache_bytes = os_cache, _arguments.integer("cache_bytes", cache_bytes, 1 << 20)
+        if isinstance(sampler, Iterator):
+            raise TypeError("sampler must give a new iterator for each epoch, so it cannot be one. Pass a list.")
         self.sampler, self.exactly_once = sampler, exactly_once
         self.batch_size = _arguments.integer("batch_size", batch_size, 1)
         self.num_workers = _arguments.worker_count(num_workers)
@@ -196,8 +198,13 @@ class Loader:
         return EpochIterator(plan, threads, self.batches_ahead, self._progress.begin(place, schedule))
 
     def set_epoch(self, epoch: int) -> None:
-        """Make the next iter() this epoch. If that is about to be resumed, it still is."""
-        self.next_epoch = epoch
+        """Make this the epoch that comes next, however many iter() are made and dropped before its first batch.
+
+        If it is about to be resumed, and can be, it still is.
+        """
+        pending = self._progress.place
+        is_kept = self._progress.is_resuming and (pending.epoch, pending.order) == (epoch, self._order_name())
+        self._progress.load(pending if is_kept else Place(_arguments.integer("epoch", epoch, 0)))
 
     def state_dict(self) -> dict[str, Any]:
         """Where the next undelivered batch starts, as a small JSON object. At one step, all ranks give the same."""
@@ -233,6 +240,7 @@ class Loader:
         wanted = {**dict.fromkeys(self.reader.field_names), field_name: spec}
         scan._set_pipelines(wanted if isinstance(spec.source, str) else {**wanted, **self.pipeline_specs})
         scan._order, scan._custom_order, scan.drop_last = OrderOption.SEQUENTIAL, None, False
+        scan._progress = Progress()
         scan._given_rank, scan.sampler, at = (0, 1), None, list(scan.pipeline_specs).index(field_name)
         verdicts = [bool(condition(value)) for batch in (scan if len(scan) else ()) for value in batch[at]]
 
@@ -274,7 +282,9 @@ class Loader:
         if self._indices_digest is None:
             self._indices_digest = zlib.crc32(self._indices.data)
         kind = getattr(self._order, "name", None) or getattr(self._order, "__name__", "")
-        kind = kind if self.sampler is None else type(self.sampler).__name__
+        if self.sampler is not None:
+            length = len(self.sampler) if isinstance(self.sampler, Sized) else "?"
+            kind = f"{type(self.sampler).__name__} ({getattr(self.sampler, 'num_replicas', 1)} x {length} draws)"
         return f"{kind} over {len(self._indices)} indices ({self._indices_digest:08x})"
 
     def _fresh_place(self) -> Place:

@@ -36,9 +36,12 @@ class Classifier(lightning.LightningModule):
             "id": [SampleIndex(), ToTensor(), Squeeze()],
         }
         rank, ranks = self.global_rank, self.trainer.world_size
-        return Loader(
+        loader = Loader(
             self.path, self.batch_size, order=OrderOption.RANDOM, pipelines=pipelines, rank=rank, world_size=ranks
         )
+        # From the end of an epoch Lightning restores no state, and its current_epoch lags by one.
+        loader.set_epoch(self.trainer.fit_loop.epoch_progress.current.processed)
+        return loader
 
     def training_step(self, batch: tuple[torch.Tensor, ...], _: int) -> torch.Tensor:
         images, labels, ids = batch
@@ -62,7 +65,11 @@ def main() -> None:
     options = parser.parse_args()
     saving = ModelCheckpoint(options.checkpoints, "{step}", every_n_train_steps=options.save_every, save_top_k=-1)
     trainer = lightning.Trainer(
-        devices=options.devices, max_epochs=options.epochs, callbacks=[saving], logger=False, enable_progress_bar=False
+        devices=options.devices,
+        max_epochs=options.epochs,
+        callbacks=[saving, ModelCheckpoint(options.checkpoints, "{epoch}", save_top_k=-1)],
+        logger=False,
+        enable_progress_bar=False,
     )
     trainer.fit(Classifier(options.train, options.batch_size), ckpt_path=options.resume)
 

@@ -73,4 +73,5 @@ def loopback(monkeypatch):
         pytest.skip("knows the loopback interface's name on Linux only")
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo")
     monkeypatch.setenv("MASTER_ADDR", "127.0.0.1")
+    monkeypatch.setenv("TORCH_DISABLE_SHARE_RDZV_TCP_STORE", "1")  # that store listens on every interface
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")

@@ -156,6 +156,8 @@ def test_shards_load_as_the_one_file_would(path, tmp_path):
     assert Reader(files).alloc_table["sample_id"].tolist() == list(range(23))
     assert main(["merge", *map(str, files), str(merged := tmp_path / "merged.beton")]) == 0
     assert merged.read_bytes() == path.read_bytes()
+    some = ["merge", *map(str, files[1:]), str(tmp_path / "some.beton")]
+    assert (main(some), main([*some, "--partial"])) == (1, 0)
     overwrite(files[2], files[2].read_bytes().index(contents(path)[12][0]) + 700, b"\x55\xaa")
     with pytest.raises(SampleError, match=r"shard-00002-of-00004.beton: sample 1"):
         crops(files, verify=True)

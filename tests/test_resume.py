@@ -140,9 +140,36 @@ def test_ranks_take_equal_steps_or_each_sample_once(mixed_file, order, indices, 
     assert sorted(itertools.chain(*shares(exactly_once=True, drop_last=True))) == list(indices)
 
 
+def test_unequal_shares_agree_on_the_state_at_each_step(mixed_file):
+    ranks = [loader_of(mixed_file, 4, indices=range(9), rank=rank, world_size=2, exactly_once=True) for rank in (0, 1)]
+    for loader in ranks:
+        next(iter(loader))
+    assert ranks[0].state_dict() == ranks[1].state_dict()
+    assert ranks[1].state_dict()["position"] == 8
+
+
+def test_a_pending_resume_survives_filter_and_yields_to_set_epoch(mixed_file):
+    loader = loader_of(mixed_file)
+    next(iter(loader))
+    loader.load_state_dict(state := loader.state_dict())
+    assert loader.filter("label", lambda label: label < 3).indices.tolist() == [0, 1, 2]
+    assert loader.state_dict() == state
+    loader.indices = range(20)
+    loader.set_epoch(0)
+    assert ids(loader) == list(range(20))
+
+
+def test_a_sampler_that_makes_its_own_shares_resumes_only_as_it_was(mixed_file):
+    loader = loader_of(mixed_file, sampler=DistributedSampler(range(50), 2, 0))
+    next(iter(loader))
+    with pytest.raises(ValueError, match=r"of DistributedSampler \(2 x 25 draws\)"):
+        loader_of(mixed_file, sampler=DistributedSampler(range(50), 4, 0)).load_state_dict(loader.state_dict())
+
+
 def test_mistakes_with_ranks(mixed_file):
     for options, error, message in (
         ({"distributed": True}, RuntimeError, "init_process_group"),
+        ({"sampler": iter([1])}, TypeError, "cannot be one"),
         ({"rank": 0}, ValueError, "together"),
         ({"rank": 2, "world_size": 2}, ValueError, "rank must be from 0 to 1"),
         ({"sampler": [1], "order": OrderOption.RANDOM}, ValueError, "takes the place of `order`"),

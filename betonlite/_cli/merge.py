@@ -2,8 +2,8 @@ from __future__ import annotations
 
 import argparse
 
-from .. import DatasetWriter
-from .._format.shards import open_dataset
+from .. import DatasetWriter, FormatError
+from .._format.shards import ShardedFile, open_dataset
 from .._text import counted, printable
 from .._writing.copying import StoredSamples
 from .convert import check_output
@@ -16,6 +16,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("sources", nargs="+", metavar="FILE", help="files in order, or one folder or glob of them")
     add("output", metavar="OUT.beton", help="must not exist yet, unless --overwrite is given")
     add("--overwrite", action="store_true", help="replace OUT.beton")
+    add("--partial", action="store_true", help="allow a list that is only part of a set of shards")
     add("--num-workers", type=int, default=-1, metavar="N", help="processes (default: one for each core)")
     add("--quiet", action="store_true", help="print only errors")
 
@@ -23,7 +24,13 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> None:
     # In `merge *.beton` with the output forgotten, the last input would be lost.
     check_output(options.output, may_replace=options.overwrite)
-    samples = StoredSamples(open_dataset(options.sources if len(options.sources) > 1 else options.sources[0]))
+    dataset = open_dataset(options.sources if len(options.sources) > 1 else options.sources[0])
+    if isinstance(dataset, ShardedFile) and not options.partial:
+        try:
+            dataset.check_complete()  # a glob that the shell expanded looks like a list
+        except FormatError as error:
+            raise FormatError(f"{error} For a list, merge needs --partial.") from None
+    samples = StoredSamples(dataset)
     file, workers = samples.file, options.num_workers
     writer = DatasetWriter(options.output, samples.fields(), file.page_size, workers, progress=not options.quiet)
     writer._recorded |= samples.recorded()

@@ -30,11 +30,12 @@ class Plan(NamedTuple):
 class EpochIterator:
     """Yields a tuple for each batch. Its threads end with the epoch, an error, `close()` or the iterator itself.
 
-    It calls `on_progress` with the number of batches that it has delivered.
+    It calls `on_progress` with the number of batches that it has delivered, and whether the loop has seen its end.
     """
 
-    def __init__(self, plan: Plan, threads: int, ahead: int, on_progress: Callable[[int], None]) -> None:
+    def __init__(self, plan: Plan, threads: int, ahead: int, on_progress: Callable[[int, bool], None]) -> None:
         self._count, self._next, self._meter, self._on_progress = plan.schedule.batches, 0, plan.meter, on_progress
+        self._delivered = 0
         # The threads must hold no reference to this object, or it could never be collected.
         produce = functools.partial(_prepare, plan)
         self._executor = Executor(produce, self._count, min(threads, plan.schedule.samples), ahead)
@@ -49,8 +50,8 @@ class EpochIterator:
 
     def __next__(self) -> tuple[Any, ...]:
         if self._next == self._count:
-            if not self._count:
-                self._on_progress(0)
+            if self._delivered == self._count:
+                self._on_progress(self._delivered, True)
             raise StopIteration
         asked_at = time.perf_counter()
         try:
@@ -60,7 +61,8 @@ class EpochIterator:
         except Exception:
             self.close()
             raise
-        self._on_progress(self._next)
+        self._delivered += 1
+        self._on_progress(self._delivered, False)
         self._meter.delivered(len(prepared), asked_at)
         if self._next == self._count:
             self.close()
