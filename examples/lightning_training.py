@@ -40,7 +40,7 @@ class Classifier(lightning.LightningModule):
             self.path, self.batch_size, order=OrderOption.RANDOM, pipelines=pipelines, rank=rank, world_size=ranks
         )
         # From the end of an epoch Lightning restores no state, and its current_epoch lags by one.
-        loader.set_epoch(self.trainer.fit_loop.epoch_progress.current.processed)
+        loader.set_epoch(self.trainer.fit_loop.epoch_progress.current.processed)  # type: ignore[attr-defined]
         return loader
 
     def training_step(self, batch: tuple[torch.Tensor, ...], _: int) -> torch.Tensor:

@@ -83,9 +83,7 @@ def _close(reading: Advising | Caching, executor: Executor, process: int) -> Non
 def _prepare(plan: Plan, number: int, executor: Executor) -> Prepared:
     ids, positions = plan.schedule.batch(number)
     with contextlib.ExitStack() as stack:
-        with plan.meter.timing(READING):
-            data = stack.enter_context(plan.reading.for_batch(number))
+        data = plan.meter.timed(READING, stack.enter_context, plan.reading.for_batch(number))
         if plan.check:
-            with plan.meter.timing("verifying"):
-                plan.check(ids, None, data)
+            plan.meter.timed("verifying", plan.check, ids, None, data)
         return Prepared(plan.routes, plan.outputs, Batch(ids, positions, executor, plan.meter, data))

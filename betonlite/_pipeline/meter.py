@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-import contextlib
 import threading
 import time
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
+from typing import Any, TypeVar
 
+_Result = TypeVar("_Result")
 READING = "reading"
 _DECODING = "decoding"
 
@@ -66,28 +67,33 @@ class Meter:
     def __init__(self) -> None:
         self._started = self._latest = time.perf_counter()
         self._disk_at_start = self._disk = _disk_bytes()
-        self._samples, self._waiting, self._blocked = 0, 0.0, 0.0
-        self._stages: defaultdict[str, float] = defaultdict(float)
-        self._lock = threading.Lock()
+        self._samples, self._waiting = 0, 0.0
+        self._totals: dict[tuple[str, int], list[float]] = {}  # seconds in all, and blocked
 
-    @contextlib.contextmanager
-    def timing(self, name: str) -> Iterator[None]:
+    def timed(self, name: str, work: Callable[..., _Result], *arguments: Any) -> _Result:
         started, worked = time.perf_counter(), time.thread_time()
-        yield
+        result = work(*arguments)
         took, worked = time.perf_counter() - started, time.thread_time() - worked
-        with self._lock:
-            self._stages[name] += took
-            self._blocked += max(took - worked, 0)
+        # A row for each thread: a lock would have them queue for the GIL.
+        totals = self._totals.setdefault((name, threading.get_ident()), [0.0, 0.0])
+        totals[0] += took
+        totals[1] += max(took - worked, 0)
+        return result
 
     def delivered(self, samples: int, asked_at: float) -> None:
         self._latest, self._disk = time.perf_counter(), _disk_bytes()
         self._samples, self._waiting = self._samples + samples, self._waiting + self._latest - asked_at
 
     def stats(self) -> Stats:
-        with self._lock:
-            stages = dict(sorted(self._stages.items(), key=lambda item: -item[1]))
+        totals, by_stage = self._totals.copy(), defaultdict[str, float](float)
+        for (name, _), row in totals.items():
+            by_stage[name] += row[0]
+        stages, blocked = (
+            dict(sorted(by_stage.items(), key=lambda item: -item[1])),
+            sum(row[1] for row in totals.values()),
+        )
         seconds, disk_bytes = self._latest - self._started, self._disk - self._disk_at_start
-        return Stats(self._samples, seconds, self._waiting, stages, self._blocked, disk_bytes)
+        return Stats(self._samples, seconds, self._waiting, stages, blocked, disk_bytes)
 
 
 def _disk_bytes() -> int:

@@ -47,8 +47,7 @@ class _Progress:
                 if step.is_late and not is_delivery:
                     return
                 context = Context(step.source, step.spec, batch, step.key, step.pool, step.batch_size, step.label)
-                with batch.meter.timing(step.label):
-                    self.value, self.done = step.run(self.value, context), self.done + 1
+                self.value, self.done = batch.meter.timed(step.label, step.run, self.value, context), self.done + 1
             elif self.route.then:
                 self.route, self.done = self.route.then(self.value), 0
             else:

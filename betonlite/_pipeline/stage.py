@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import abc
-import contextlib
 import threading
 from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar
@@ -137,8 +136,10 @@ class Context:
         owner = threading.get_ident()
 
         def timed(counter: NDArray[np.int64]) -> None:
-            with contextlib.nullcontext() if threading.get_ident() == owner else self.batch.meter.timing(self.label):
+            if threading.get_ident() == owner:  # whose whole step is being timed
                 work(counter)
+            else:
+                self.batch.meter.timed(self.label, work, counter)
 
         self.batch.executor.share(timed, size, len(self.ids))
 

@@ -16,7 +16,7 @@ from PIL import Image
 from .._format.column import Column, Ids, ImageShapes
 from .._format.file import BetonFile
 from .._format.images import read_image
-from .._format.storage import Fetched, Storage
+from .._format.storage import Storage
 from .._kernels.render import JOB
 
 
@@ -48,24 +48,19 @@ class Images(abc.ABC):
 
 
 class StoredImages(Images):
-    def __init__(
-        self, file: BetonFile, column: Column, fetched: tuple[Ids, Fetched] | None = None, data: Storage | None = None
-    ) -> None:
-        self._file, self._column, self._fetched, self._data = file, column, fetched, data
+    def __init__(self, file: BetonFile, column: Column, data: Storage | None = None) -> None:
+        self._file, self._column, self._data = file, column, data or file.data
 
     def fetch(self, ids: Ids, data: Storage | None) -> Images:
-        offsets, sizes, index_sizes = self._column.extents(distinct := np.unique(ids))
-        fetched = (data or self._file.data).fetch(offsets, sizes + index_sizes)
-        return StoredImages(self._file, self._column, (distinct, fetched), data)
+        return _FetchedImages(self._file, self._column, data, ids)
 
     def shapes(self, ids: Ids) -> ImageShapes:
         return self._column.image_shapes(ids)
 
     def locate(self, ids: Ids) -> NDArray[Any]:
+        """Until they are fetched, an address is an offset in the file."""
         jobs = np.zeros(len(ids), JOB)
-        _, jobs["size"], jobs["index_size"] = self._column.extents(ids)
-        if self._fetched is not None:
-            jobs["address"] = self._fetched[1].addresses[np.searchsorted(self._fetched[0], ids)]
+        jobs["address"], jobs["size"], jobs["index_size"] = self._column.extents(ids)
         jobs["height"], jobs["width"], jobs["is_jpeg"] = self.shapes(ids)
         return jobs
 
@@ -75,6 +70,26 @@ class StoredImages(Images):
 
     def verify(self, ids: Ids) -> None:
         self._file.check_samples(ids, self._column.schema.name, self._data)
+
+
+class _FetchedImages(StoredImages):
+    """One batch. It is located only once: for tiny images, that is much of the work."""
+
+    def __init__(self, file: BetonFile, column: Column, data: Storage | None, ids: Ids) -> None:
+        super().__init__(file, column, data)
+        self._ids, self._jobs = ids, StoredImages(file, column).locate(ids)
+        jobs = self._jobs
+        jobs["address"], self._owner = self._data.fetch(jobs["address"], jobs["size"] + jobs["index_size"])
+
+    def shapes(self, ids: Ids) -> ImageShapes:
+        jobs = self._jobs if ids is self._ids else self.locate(ids)
+        return ImageShapes(jobs["height"], jobs["width"], jobs["is_jpeg"] != 0)
+
+    def locate(self, ids: Ids) -> NDArray[Any]:
+        if ids is self._ids:
+            return self._jobs.view(np.int64).copy().view(JOB)  # far faster than a copy by field
+        order = np.argsort(self._ids)
+        return self._jobs[order[np.searchsorted(self._ids, ids, sorter=order)]]
 
 
 class Held(NamedTuple):
