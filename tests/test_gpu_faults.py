@@ -91,7 +91,7 @@ def test_nvjpeg_never_sees_odd_or_cut_files(emulated):
     pipeline = Pipeline({"image": [ExternalSource(), SimpleRGBImageDecoder(device="cuda")]})
     (images,) = pipeline.run(image=[*odd, good])
     assert_near(images.cpu(), np.stack([decode(sample) for sample in (*odd, good)]))
-    with pytest.raises(SampleError, match=r"sample 1, field 'image': image file is truncated"):
+    with pytest.raises(SampleError, match=r"sample 1, field 'image': the image file is truncated"):
         pipeline.run(image=[good, cut := good[:-200]])
     assert set(emulated.nvjpeg.parsed) & {good, cut, *odd} == {good}
     assert_near(pipeline.run(image=[good])[0].cpu(), decode(good)[None])

@@ -10,7 +10,7 @@ from PIL import Image
 
 from betonlite import Loader, Reader
 from betonlite.decoders import CenterCropRGBImageDecoder, SimpleRGBImageDecoder
-from betonlite.fields import RGBImageField, _image
+from betonlite.fields import RGBImageField, _image_source
 
 # A level from each IDCT, 1.8 times that through chroma, and Pillow's rounding between steps.
 JPEG_WORST, RAW_WORST, MEAN = 4, 1, 0.6
@@ -46,8 +46,8 @@ def write_jpegs(request, monkeypatch, path):
     def write_without_encoding(jpegs):
         with monkeypatch.context() as patch:
             if request.param == "unindexed":
-                inspect = _image.inspect_jpeg
-                patch.setattr(_image, "inspect_jpeg", lambda jpeg: inspect(jpeg)._replace(seek_index=b""))
+                inspect = _image_source.inspect_jpeg
+                patch.setattr(_image_source, "inspect_jpeg", lambda jpeg: inspect(jpeg)._replace(seek_index=b""))
             write(path, {"image": RGBImageField("jpg")}, jpegs, start_method="fork")
         index_sizes = Reader(path)._file.columns["image"].extents(slice(None)).index_sizes
         assert index_sizes.all() if request.param == "indexed" else not index_sizes.any()
