@@ -57,7 +57,9 @@ def main() -> int:
         print("The tests need pytest. Run `pip install pytest pytest-timeout torchvision`.")
         return 1
     files = [
-        path for pattern in ("gpu_decoding", "distortion", "external") for path in ROOT.glob(f"tests/*_{pattern}.py")
+        path
+        for pattern in ("gpu_decoding", "distortion", "augmentations", "external")
+        for path in ROOT.glob(f"tests/*_{pattern}.py")
     ]
     results = {
         "tests": passes("-m", "pytest", "-q", "-m", "gpu", *files),

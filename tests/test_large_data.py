@@ -180,6 +180,16 @@ def test_a_rerun_writes_only_what_is_missing(path, tmp_path):
             sharded(folder, dataset, **changes)
 
 
+def test_a_column_is_added_without_encoding_again(path, tmp_path):
+    write(path, FIELDS, Noisy(), class_names=["a"])
+    for count, status in ((22, 1), (23, 0)):
+        weights = write(tmp_path / "weights.beton", {"weight": FloatField()}, [n / 2 for n in range(count)])
+        assert main(["merge", str(path), str(weights), str(out := tmp_path / "out.beton"), "--side-by-side"]) == status
+    assert (contents(out), Reader(out).class_names) == (contents(path), ["a"])
+    assert [sample["weight"] for sample in Reader(out)] == [n / 2 for n in range(23)]
+    assert main(["merge", str(path), str(out), str(tmp_path / "twice.beton"), "--side-by-side"]) == 1
+
+
 def test_files_that_differ_do_not_join(tmp_path, capsys):
     first = write(tmp_path / "a.beton", {"x": IntField()}, [1], class_names=["a", "b"])
     for fields, names, message in (

@@ -5,7 +5,7 @@ import argparse
 from .. import DatasetWriter, FormatError
 from .._format.shards import ShardedFile, open_dataset
 from .._text import counted, printable
-from .._writing.copying import StoredSamples
+from .._writing.copying import SideBySide, StoredSamples
 from .convert import check_output
 
 SUMMARY = "Join .beton files that have the same fields and classes into one, without encoding anything again."
@@ -16,21 +16,28 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("sources", nargs="+", metavar="FILE", help="files in order, or one folder or glob of them")
     add("output", metavar="OUT.beton", help="must not exist yet, unless --overwrite is given")
     add("--overwrite", action="store_true", help="replace OUT.beton")
+    add("--side-by-side", action="store_true", help="join the fields of the same samples, to add a column")
     add("--partial", action="store_true", help="allow a list that is only part of a set of shards")
     add("--num-workers", type=int, default=-1, metavar="N", help="processes (default: one for each core)")
     add("--quiet", action="store_true", help="print only errors")
 
 
-def run(options: argparse.Namespace) -> None:
-    # In `merge *.beton` with the output forgotten, the last input would be lost.
-    check_output(options.output, may_replace=options.overwrite)
+def _samples(options: argparse.Namespace) -> StoredSamples | SideBySide:
+    if options.side_by_side:
+        return SideBySide([StoredSamples(open_dataset(source)) for source in options.sources])
     dataset = open_dataset(options.sources if len(options.sources) > 1 else options.sources[0])
     if isinstance(dataset, ShardedFile) and not options.partial:
         try:
             dataset.check_complete()  # a glob that the shell expanded looks like a list
         except FormatError as error:
             raise FormatError(f"{error} For a list, merge needs --partial.") from None
-    samples = StoredSamples(dataset)
+    return StoredSamples(dataset)
+
+
+def run(options: argparse.Namespace) -> None:
+    # In `merge *.beton` with the output forgotten, the last input would be lost.
+    check_output(options.output, may_replace=options.overwrite)
+    samples = _samples(options)
     file, workers = samples.file, options.num_workers
     writer = DatasetWriter(options.output, samples.fields(), file.page_size, workers, progress=not options.quiet)
     writer._recorded |= samples.recorded()

@@ -70,3 +70,32 @@ class StoredSamples:
                     problem = "the JPEG does not end where its image does, so its last part may be damaged."
                     raise SampleError(self.file.path, sample, column.schema.name, problem)
         return StoredImage(data, int(height), int(width), bool(is_jpeg), index)
+
+
+class SideBySide:
+    """The fields of several files that hold the same samples in the same order."""
+
+    def __init__(self, parts: list[StoredSamples]) -> None:
+        self._parts, self.file = parts, parts[0].file
+        for part in parts:
+            if len(part) != len(self):
+                raise FormatError(
+                    f"{part.file.path} has {len(part):,} samples, but {self.file.path} has {len(self):,}. "
+                    "Write one value for each sample."
+                )
+        names = [name for part in parts for name in part.file.columns]
+        if repeated := [name for name in names if names.count(name) > 1]:
+            raise FormatError(f"Several of the files have a field {repeated[0]!r}. Give each field its own name.")
+
+    def fields(self) -> dict[str, Field]:
+        return {name: field for part in self._parts for name, field in part.fields().items()}
+
+    def recorded(self) -> dict[str, Any]:
+        """Each entry comes from the first file that has one."""
+        return {key: value for part in self._parts[::-1] for key, value in part.recorded().items() if value}
+
+    def __len__(self) -> int:
+        return self.file.num_samples
+
+    def __getitem__(self, sample: int) -> tuple[Stored, ...]:
+        return tuple(value for part in self._parts for value in part[sample])
