@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, dataclass, fields, replace
 from typing import Any
 
 from . import _arguments
@@ -48,7 +48,7 @@ class Progress:
                 position, self.is_resuming = schedule.position_after(batches), False
                 # With unequal shares, another rank may still have a step to take.
                 is_over = batches == schedule.batches and (schedule.pads or has_stopped or position >= schedule.length)
-                self.place = Place(place.epoch + 1) if is_over else Place(**{**asdict(place), "position": position})
+                self.place = Place(place.epoch + 1) if is_over else replace(place, position=position)
 
         return on_progress
 

@@ -165,16 +165,13 @@ class Loader:
 
     def __len__(self) -> int:
         """The batches in a whole epoch, on this rank."""
-        length = len(self._indices)
-        if self._custom_order is not None or self.sampler is not None:
-            known = (
-                self._custom_length
-                if self.sampler is None
-                else len(self.sampler)
-                if isinstance(self.sampler, Sized)
-                else None
-            )
-            length = self._next_schedule(self._fresh_place()).length if known is None else known
+        length: int | None = len(self._indices)
+        if self.sampler is not None:
+            length = len(self.sampler) if isinstance(self.sampler, Sized) else None
+        elif self._custom_order is not None:
+            length = self._custom_length
+        if length is None:
+            length = self._next_schedule(self._fresh_place()).length
         return self._schedule(orders.in_turn(self._indices), length).batches
 
     def __iter__(self) -> EpochIterator:
@@ -292,14 +289,13 @@ class Loader:
 
     def _checked(self, place: Place) -> Place:
         """A place within an epoch means something only in the same order."""
-        problem = f"it is within an epoch of {place.order}, not of {self._order_name()}" * (
-            place.order != self._order_name()
-        )
         if self._custom_order is not None and place.ranks != self._rank_and_ranks()[1]:
             problem = f"a TraversalOrder makes its own shares, and did so for {place.ranks} ranks"
-        if problem:
-            raise ValueError(f"{self.fname}: cannot resume the state: {problem}. set_epoch() starts a whole epoch.")
-        return place
+        elif place.order != (order := self._order_name()):
+            problem = f"it is within an epoch of {place.order}, not of {order}"
+        else:
+            return place
+        raise ValueError(f"{self.fname}: cannot resume the state: {problem}. set_epoch() starts a whole epoch.")
 
     def _schedule(self, ids_at: orders.IdsAt, length: int, start: int = 0) -> orders.Schedule:
         batch_size, pads = _arguments.integer("batch_size", self.batch_size, 1), not self.exactly_once

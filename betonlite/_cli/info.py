@@ -20,7 +20,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(options: argparse.Namespace) -> None:
     file = open_dataset(options.file)
-    extension, meta = file.extension, file.extension.meta if file.extension else {}
+    extension, meta = file.extension, file.meta
     added = f"betonlite extension {extension.version}" if extension else "plain FFCV: no seek indexes or checksums"
     lines = [
         f"file      {file.path}",

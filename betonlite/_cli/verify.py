@@ -2,7 +2,6 @@ from __future__ import annotations
 
 import argparse
 import functools
-import json
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -16,6 +15,7 @@ from .._format.shards import open_dataset
 from .._kernels.checksum import checksum_ranges
 from .._kernels.seek_index import index_jpeg
 from .._text import counted, printable
+from ..fields import JSONField
 
 SUMMARY = "Check every checksum of a .beton file, decode every image, and list the bad samples."
 _SAMPLES_A_TASK = 256
@@ -69,6 +69,6 @@ def _check(file: BetonFile, sample: int) -> None:
             read_image(file, column, sample)
         elif column.schema.kind == Kind.JSON:
             try:
-                json.loads(file.value_bytes(column, sample).tobytes().partition(b"\0")[0])
+                JSONField.unpack(file.value_bytes(column, sample))
             except ValueError as error:
                 raise SampleError(file.path, sample, name, f"the stored text is not JSON: {error}.") from None
