@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 import numbers
 import operator
+from collections.abc import Collection
 from typing import Any
 
 import numpy as np
@@ -43,12 +44,19 @@ def height_and_width(name: str, value: Any, high: float = math.inf) -> tuple[int
     return integer(name, sides[0], 1, high), integer(name, sides[1], 1, high)
 
 
-def interval(name: str, value: Any) -> tuple[float, float]:
+def span(name: str, value: Any, lowest: float, highest: float) -> tuple[float, float]:
     if np.shape(value) != (2,):
         raise ValueError(f"{name} must be a (low, high) pair, not {value!r}.")
-    low, high = (number(name, end, 0) for end in value)
-    if not (low <= high and 0 < high < math.inf):
-        raise ValueError(f"{name} must be a finite (low, high) pair with low <= high and high above 0, not {value!r}.")
+    low, high = (number(name, end, lowest, highest) for end in value)
+    if low > high:
+        raise ValueError(f"{name} must be a (low, high) pair with low <= high, not {value!r}.")
+    return low, high
+
+
+def interval(name: str, value: Any) -> tuple[float, float]:
+    low, high = span(name, value, 0, math.inf)
+    if not 0 < high < math.inf:
+        raise ValueError(f"{name} must be a finite (low, high) pair with high above 0, not {value!r}.")
     return low, high
 
 
@@ -57,6 +65,14 @@ def crop_ranges(scale: Any, ratio: Any) -> tuple[tuple[float, float], tuple[floa
     if ranges[1][0] == 0:
         raise ValueError(f"ratio must be above 0, not {ratio!r}.")
     return ranges
+
+
+def interpolation(value: Any, choices: Collection[str]) -> str:
+    """torchvision's and Pillow's enums are taken by name."""
+    name = str(getattr(value, "name", value)).lower().replace("-", "_").removesuffix("_exact")
+    if name not in choices:
+        raise ValueError(f"interpolation must be one of {', '.join(choices)}, not {value!r}.")
+    return name
 
 
 def sample_ids(indices: Any, count: int | None, name: str = "indices") -> NDArray[np.int64]:

@@ -7,7 +7,8 @@ from typing import Any
 
 import torch
 
-from ._pipeline.planner import Branch, Chain
+from ._pipeline.chain import Chain
+from ._pipeline.planner import Branch
 from ._pipeline.stage import Decoder, Transform
 from .compat._adapters import as_decoder, as_transform, is_operation
 from .decoders import SampleIndex
@@ -80,7 +81,7 @@ def build_chains(path: str, specs: Mapping[str, PipelineSpec], most_spare: int) 
         return stages
 
     chains = {
-        name: Chain(name, as_decoder(spec.decoder), stages_of(name, spec), most_spare)
+        name: Chain(name, spec.source, as_decoder(spec.decoder), stages_of(name, spec), most_spare)
         for name, spec in specs.items()
         if isinstance(spec.source, str)
     }
@@ -98,6 +99,7 @@ def to_transform(stage: Any, where: str) -> Transform:
         return stage
     if isinstance(stage, torch.nn.Module):
         return ModuleWrapper(stage)
+    advice = " PerSample(...) calls it on each sample." if callable(stage) and not isinstance(stage, type) else ""
     raise TypeError(
-        f"{where}: {stage!r} is not an instance of a class in betonlite.transforms, a Stage or a torch module."
+        f"{where}: {stage!r} is not an instance of a class in betonlite.transforms, a Stage or a torch module.{advice}"
     )

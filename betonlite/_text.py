@@ -16,3 +16,7 @@ def byte_size(count: int) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"{count:,} {noun}" + ("" if count == 1 else "es" if noun.endswith("s") else "s")
+
+
+def describe(error: BaseException) -> str:
+    return f"{type(error).__name__}: {error}".rstrip(": .")

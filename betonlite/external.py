@@ -20,9 +20,9 @@ from ._assembly import to_transform
 from ._external.images import ORIGIN
 from ._external.prefetch import prefetched
 from ._external.source import AsGiven, ExternalSource, GivenSource, Intake
+from ._pipeline.chain import Chain, trails_of
 from ._pipeline.executor import Closed, Executor
 from ._pipeline.meter import Meter
-from ._pipeline.planner import Chain
 from ._pipeline.routes import Prepared
 from ._pipeline.stage import Batch, Decoder
 from .compat._adapters import as_decoder, is_operation
@@ -184,12 +184,14 @@ class Pipeline:
             functools.partial(self._executor.share, items=size),
         )
         try:
-            routes = {}
+            routes, trails = {}, trails_of(chain for _, _, chain in self._inputs.values())
             for name, (_, _, chain) in self._inputs.items():
                 intake = taken[name]
                 images = intake.images(share) if intake.images else None
-                source = GivenSource(ORIGIN, name, ids, images, self.num_workers, self._code, intake)
-                routes[name] = chain.plan(source, size, self.seed, 0)
+                source = GivenSource(
+                    ORIGIN, name, ids, images, self.num_workers, self._code, trails, (self.seed, 0), intake
+                )
+                routes[name] = chain.plan(source, size)
             return Prepared(routes, list(routes), batch)
         except Closed:
             raise RuntimeError("This Pipeline is closed.") from None
@@ -215,5 +217,5 @@ def _build(name: str, given: Sequence[Any]) -> _Input:
             check_device(vars(stage)["device"])
     transforms = [to_transform(stage, where) for stage in stages]
     return _Input(
-        source, decoder is not None, Chain(name, as_decoder(decoder or AsGiven()), transforms, _SPARE_BUFFERS)
+        source, decoder is not None, Chain(name, name, as_decoder(decoder or AsGiven()), transforms, _SPARE_BUFFERS)
     )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import copy
 import dataclasses
 import functools
@@ -14,6 +15,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from PIL import Image
 
 from . import _arguments, _sampling
 from ._aliases import submodules_of as _submodules_of
@@ -23,14 +25,18 @@ from ._format.shards import Name
 from ._kernels.checksum import checksum_ranges
 from ._kernels.keyed import key_of
 from ._pipeline import orders
+from ._pipeline.chain import trails_of
 from ._pipeline.epoch import EpochIterator, Plan
 from ._pipeline.meter import Meter, Stats
+from ._pipeline.parts import samples_of
 from ._pipeline.reading import Advising, Caching
 from ._pipeline.routes import Route
 from ._pipeline.stage import FileSource
+from ._preview.batches import draw_batches
 from ._render.images import StoredImages
 from ._resuming import Place, Progress, parse_state
 from .decoders import SampleIndex
+from .decoders._targets import Follower
 from .order import OrderOption, QuasiRandom, Random, Sequential, TraversalOrder
 from .reader import Reader
 from .stage import PipelineSpec
@@ -221,6 +227,18 @@ class Loader:
         """How the latest epoch has gone so far."""
         return self._meter.stats()
 
+    def preview(self, count: int = 16) -> Image.Image:
+        """Draw the first samples that the next iter() will yield, as a Pillow image, which a notebook displays.
+
+        Normalisation is undone, masks and boxes are laid on the images that they follow, and labels are written
+        below. The loader stays where it is.
+        """
+        peek, count = copy.copy(self), _arguments.integer("count", count, 1, 1024)
+        peek.code, peek.batches_ahead, peek.drop_last = self.code, 0, self.drop_last and len(self) > 0
+        with contextlib.closing(iter(peek)) as batches:
+            trails = trails_of(self._chains.values())
+            return draw_batches(self.reader._file, trails, list(self.pipeline_specs), batches, count)
+
     def next_traversal_order(self) -> Any:
         return self.traversal_order.sample_order(self.next_epoch)
 
@@ -228,18 +246,22 @@ class Loader:
         """A loader like this one, for those of its samples whose value meets `condition`.
 
         The value is one sample's part of what this loader yields under that name, or of the field's default pipeline.
+        Masks and boxes are judged as they are stored.
         """
         if field_name not in (names := [*dict.fromkeys([*self.reader.field_names, *self.pipeline_specs])]):
             raise ValueError(f"{self.fname}: cannot filter by {field_name!r}, only by one of {names}.")
         if self.sampler is not None:
             raise ValueError("A sampler's places would not fit the filtered samples. Filter first, then set `sampler`.")
         scan, spec = copy.copy(self), self.pipeline_specs.get(field_name, PipelineSpec(field_name))
+        if isinstance(spec.decoder, Follower):
+            spec = PipelineSpec(spec.source, copy.copy(spec.decoder), spec.transforms)
+            spec.decoder.follows = False
         wanted = {**dict.fromkeys(self.reader.field_names), field_name: spec}
         scan._set_pipelines(wanted if isinstance(spec.source, str) else {**wanted, **self.pipeline_specs})
         scan._order, scan._custom_order, scan.drop_last = OrderOption.SEQUENTIAL, None, False
         scan._progress = Progress()
         scan._given_rank, scan.sampler, at = (0, 1), None, list(scan.pipeline_specs).index(field_name)
-        verdicts = [bool(condition(value)) for batch in (scan if len(scan) else ()) for value in batch[at]]
+        verdicts = [bool(condition(value)) for batch in (scan if len(scan) else ()) for value in samples_of(batch[at])]
 
         filtered = copy.copy(self)
         filtered._custom_order, filtered._progress = None, Progress()
@@ -347,11 +369,10 @@ class Loader:
         ):  # any samples, any number of times
             visited = schedule.between(0, schedule.samples)[0]
         self.code = {} if self.code is None else self.code
-        routes = {}
+        routes, shared = {}, (threads, self.code, trails_of(self._chains.values()), (self.seed, epoch))
         for name, chain in self._chains.items():
-            field = self.pipeline_specs[name].source
-            column, handler = file.columns[field], self.reader.handlers[field]
+            column, handler = file.columns[chain.field], self.reader.handlers[chain.field]
             images = StoredImages(file, column) if column.schema.kind == Kind.IMAGE else None
-            source = FileSource(file.path, field, visited, images, threads, self.code, file, column, handler)
-            routes[name] = chain.plan(source, min(self.batch_size, len(visited)), self.seed, epoch)
+            source = FileSource(file.path, chain.field, visited, images, *shared, file, column, handler)
+            routes[name] = chain.plan(source, min(self.batch_size, len(visited)))
         return routes

@@ -11,12 +11,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ._format.column import Column
-from ._format.file import RESTORE_ADVICE, MissingFieldError
-from ._format.images import read_image
-from ._format.schema import SCALAR_KINDS, FieldSchema, Kind
+from ._format.file import MissingFieldError
+from ._format.schema import FieldSchema, Kind
 from ._format.shards import Name, open_dataset
-from .errors import SampleError
-from .fields import Field, JSONField
+from ._format.values import read_value
+from .fields import Field
 from .fields._base import BuiltInField, field_for
 
 __all__ = ["Reader"]
@@ -46,8 +45,8 @@ class Reader:
     """A .beton file, or a list, folder or glob of them, as a map-style dataset. Thread-safe, and picklable.
 
     `reader[i]` checks the sample's checksum, and returns a dict by field name. Its values are the caller's own:
-    int, float, bytes, a JSON value, an array, a tensor, or for an image an (H, W, 3) uint8 array. A custom field
-    gives its cell. `custom_handlers` has the class of each custom field, by name.
+    int, float, bytes, str, a JSON value, an array or a tensor. An image is an (H, W, 3) uint8 array, boxes are a dict
+    of "boxes" and "labels", and a custom field gives its cell. `custom_handlers` has the class of each custom field.
     """
 
     def __init__(self, fname: Name | Iterable[Name], custom_handlers: Mapping[str, Any] | None = None) -> None:
@@ -121,25 +120,9 @@ class Reader:
         return copy.deepcopy(self._file.meta.get(key))
 
     def _value(self, column: Column, sample: int) -> Any:
-        schema = column.schema
-        if schema.kind in SCALAR_KINDS:
-            return column.cells[sample].item()
-        if schema.kind == Kind.CUSTOM:
-            return column.cells[sample].copy()
-        if schema.kind == Kind.IMAGE:
-            return np.array(read_image(self._file, column, sample))
-        data = self._file.value_bytes(column, sample)
-        if schema.kind == Kind.BYTES:
-            return data.tobytes()
-        if schema.kind == Kind.JSON:
-            try:
-                return JSONField.unpack(data)
-            except ValueError as error:
-                problem = f"the stored text is not JSON: {error}. {RESTORE_ADVICE}"
-                raise SampleError(self.file_name, sample, schema.name, problem) from error
-        values = data.view(schema.dtype).reshape(schema.shape).astype(schema.dtype.newbyteorder("="))
-        if schema.kind == Kind.ARRAY:
-            return values
+        value = read_value(self._file, column, sample)
+        if column.schema.kind != Kind.TENSOR:
+            return value
         import torch
 
-        return torch.from_numpy(values)
+        return torch.from_numpy(value)

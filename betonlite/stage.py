@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 from ._pipeline import stage as _core
+from ._pipeline.parts import InParts
 from ._pipeline.stage import Spec
 
 __all__ = ["Context", "PipelineSpec", "Spec", "Stage"]
@@ -35,9 +36,16 @@ class Context:
 
 
 class Stage(_core.Transform):
-    """A transform of whole batches. It must keep no state, since several threads may run it at once."""
+    """A transform of whole batches. It must keep no state, since several threads may run it at once.
 
-    _is_foreign = _works_in_place = True
+    Set `moves_pixels` to False if masks and boxes still lie on the images after it.
+    """
+
+    moves_pixels = True
+    _is_foreign = _works_in_place = _takes_parts = True
+
+    def _moves_pixels(self) -> bool:
+        return self.moves_pixels
 
     def plan(self, spec: Spec) -> Spec:
         """Describe the output, or raise ValueError or TypeError. Called at every iter(), on a shallow copy."""
@@ -50,6 +58,8 @@ class Stage(_core.Transform):
     def _plan(self, spec: Spec) -> Spec:
         if not isinstance(planned := self.plan(spec), Spec):
             raise TypeError(f"plan() must return a Spec, not {planned!r}")
+        if isinstance(planned, InParts) and -1 not in planned.shape:
+            planned = Spec(**vars(planned))
         return planned.normalised()
 
     def _run(self, batch: Any, context: _core.Context) -> Any:

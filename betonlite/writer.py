@@ -28,6 +28,7 @@ from ._kernels.seek_index import index_jpeg
 from ._text import counted, printable
 from ._writing.atomic import replacing, syncing
 from ._writing.encoder import Encoder, Task
+from ._writing.fields import checked_fields
 from ._writing.pool import chosen_method, encoding
 from ._writing.sharding import missing_shards, run_all, shard_path
 from ._writing.tasks import TaskSizer, indexed_tasks, streamed_tasks
@@ -80,7 +81,7 @@ class DatasetWriter:
         self._source_digest = ""  # tells shards of one source from those of another
         self.skipped: list[SampleError] = []
         self.fname = os.fspath(fname)
-        self.fields = _checked_fields(fields, RGBImageField(max_resolution=max_resolution, jpeg_quality=jpeg_quality))
+        self.fields = checked_fields(fields, RGBImageField(max_resolution=max_resolution, jpeg_quality=jpeg_quality))
         self.page_size = _arguments.integer("page_size", page_size, records.MIN_PAGE_SIZE, records.MAX_PAGE_SIZE)
         if self.page_size & self.page_size - 1:
             raise ValueError(f"page_size must be a power of two, not {page_size}.")
@@ -243,24 +244,3 @@ class DatasetWriter:
 
 def _refuse_constant(name: str) -> None:
     raise ValueError(f"user_metadata must be strict JSON, which has no {name}. Use None or text.")
-
-
-def _checked_fields(fields: Mapping[str, Field], defaults: RGBImageField) -> dict[str, Field]:
-    """Copies of the fields, with the writer's image settings filled in."""
-    if not isinstance(fields, Mapping) or not 1 <= len(fields) <= records.MAX_FIELDS:
-        raise ValueError(
-            f"fields must be a dict of 1 to {records.MAX_FIELDS:,} fields by name, such as {{'label': IntField()}}."
-        )
-    checked = {}
-    for name, field in fields.items():
-        if not isinstance(name, str) or not name:
-            raise TypeError(f"A field's name must be text that is not empty, not {name!r}.")
-        if not isinstance(field, Field):
-            raise TypeError(
-                f"Field {name!r} must be an instance from betonlite.fields, such as IntField(), not {field!r}."
-            )
-        checked[name] = own = copy.copy(field)
-        if isinstance(own, RGBImageField):
-            own.max_resolution = defaults.max_resolution if own.max_resolution is None else own.max_resolution
-            own.jpeg_quality = own.jpeg_quality or defaults.jpeg_quality
-    return checked

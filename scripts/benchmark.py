@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from benchmarking import large, probes
+from benchmarking import large, probes, recipes
 from benchmarking.contestants import MODULES, WORKLOADS, build
 from benchmarking.data import Setting, find_photos
 from benchmarking.isolation import Isolated
@@ -89,7 +89,7 @@ def larger_than_memory(setting: Setting) -> None:
 
 
 def main() -> None:
-    parts = [*WORKLOADS, *OTHER_PARTS]
+    parts = [*WORKLOADS, *recipes.TARGETS, *OTHER_PARTS]
     cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("photos", type=Path, help="a folder with JPEG photos anywhere below it")
@@ -108,6 +108,8 @@ def main() -> None:
                 print(f"{part}\n  FFCV, which must write the file, is not installed")
             elif part in WORKLOADS:
                 race(build, part, WORKLOADS[part], setting, options.rounds)
+            elif part in recipes.TARGETS:
+                race(recipes.build, part, recipes.TARGETS[part], setting, options.rounds)
             else:
                 {"pixels": pixels, "startup": startup, "memory": memory, "scale": scale, "large": larger_than_memory}[
                     part

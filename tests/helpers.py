@@ -101,6 +101,14 @@ def write(path, fields, samples, **options):
     return path
 
 
+def run(batch, *stages, seed=0, **options):
+    """What the stages make of a batch."""
+    from betonlite import ExternalSource, Pipeline  # late, since the writer's tests do without torch
+
+    with Pipeline({"x": [ExternalSource(), *stages]}, seed=seed, **options) as pipeline:
+        return pipeline.run(x=batch)[0]
+
+
 def stored_bytes(reader, sample, field="image"):
     return reader._file.value_bytes(reader._file.columns[field], sample).tobytes()
 

@@ -5,12 +5,12 @@ import itertools
 import numpy as np
 import pytest
 import torch
-from helpers import crop_and_resize, distance, picture
+from helpers import crop_and_resize, distance, picture, run
 from torchvision.transforms.v2 import functional
 
 from betonlite import ExternalSource, Pipeline, SampleError
 from betonlite import transforms as t
-from betonlite.transforms import _regions
+from betonlite.transforms import _crops
 
 IMAGES = np.stack([picture(12, 17, seed) for seed in range(40)])
 COLOURS = {
@@ -18,11 +18,6 @@ COLOURS = {
     t.RandomContrast: functional.adjust_contrast,
     t.RandomSaturation: functional.adjust_saturation,
 }
-
-
-def run(batch, *stages, seed=0):
-    (result,) = Pipeline({"x": [ExternalSource(), *stages]}, seed=seed).run(x=batch)
-    return result
 
 
 def test_translate_reaches_every_window_of_the_padded_image():
@@ -66,10 +61,10 @@ def test_colour_matches_torchvision(monkeypatch, kind, magnitude, low, high):
 
 
 def test_random_resized_crop_matches_pillow(monkeypatch):
-    boxes, choose = [], _regions.random_resized_boxes
+    boxes, choose = [], _crops.random_resized_boxes
     spy = lambda given, *rest: (choose(given, *rest), boxes.append(given))  # noqa: E731
     spy.load = choose.load
-    monkeypatch.setattr(_regions, "random_resized_boxes", spy)
+    monkeypatch.setattr(_crops, "random_resized_boxes", spy)
     got = run(IMAGES, t.RandomResizedCrop((0.3, 0.6), (0.8, 1.2), 9))
     assert (
         distance(got, np.stack([crop_and_resize(*pair, (9, 9)) for pair in zip(IMAGES, boxes[0], strict=True)])).max()
@@ -135,6 +130,13 @@ STAGES = [
     t.RandomSaturation(0.9),
     t.RandomResizedCrop((0.2, 1), (0.5, 2), (7, 20)),
     t.ImageMixup(1, False),
+    t.RandomVerticalFlip(),
+    t.RandomCrop((9, 20), (2, 3), fill=(9, 8, 7)),
+    t.RandomCrop(17, 1, pad_if_needed=True, padding_mode="reflect"),
+    t.RandomCrop(17, 4, padding_mode="symmetric"),
+    t.RandomCrop(17, 4, padding_mode="edge"),
+    t.RandomErasing(0.9, value=(9, 8, 7)),
+    t.CutMix(),
     t.Poison(picture(12, 17), np.full((12, 17), 0.3), range(0, 40, 3)),
 ]
 PLACES = {

@@ -46,6 +46,18 @@ def test_custom_stage(mixed_file):
     assert figures("level", output) == [pytest.approx(128, abs=4)]
 
 
+def test_two_views_learn_to_find_each_other(path):
+    samples = [(picture(8, 8, n).repeat(6, 0).repeat(6, 1) // 2 + n * 40 % 128, 0) for n in range(32)]
+    write(path, {"image": RGBImageField("jpg"), "label": IntField()}, samples)
+    losses = figures("loss", run("self_supervised.py", path, "--epochs", 8, "--batch-size", 16, "--side", 32))
+    assert min(losses[4:]) < 0.9 * np.log(31)  # which is chance
+
+
+def test_segmentation_learns(tmp_path):
+    assert figures("accuracy", run("segmentation.py", tmp_path))[-1] > 0.98
+    assert (tmp_path / "preview.png").exists()
+
+
 # Lightning's own rendezvous listens on every interface. It adopts a group that is there already.
 IN_A_GROUP = """
 import os, runpy, sys, torch

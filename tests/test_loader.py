@@ -230,7 +230,9 @@ def test_default_pipelines(path):
 
 
 def test_mixed_sizes_name_the_other_decoders(mixed_file):
-    with pytest.raises(TypeError, match="RandomResizedCropRGBImageDecoder or CenterCropRGBImageDecoder") as caught:
+    with pytest.raises(
+        TypeError, match="RandomResizedCropRGBImageDecoder, CenterCropRGBImageDecoder or Resize"
+    ) as caught:
         Loader(mixed_file, 1)
     assert isinstance(caught.value, BetonError)
     assert next(iter(Loader(mixed_file, 2, indices=[1, 1])))[0].shape == (2, 43, 149, 3)

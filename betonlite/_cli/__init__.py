@@ -10,7 +10,7 @@ from collections.abc import Sequence
 
 from .. import BetonError, __version__
 from .._text import printable
-from . import bench, convert, doctor, info, merge, verify
+from . import bench, convert, doctor, info, merge, preview, verify
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -21,6 +21,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
         ("convert", convert),
         ("merge", merge),
         ("info", info),
+        ("preview", preview),
         ("verify", verify),
         ("bench", bench),
         ("doctor", doctor),

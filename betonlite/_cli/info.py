@@ -47,6 +47,10 @@ def _describe(column: Column) -> str:
     schema, kind = column.schema, column.schema.kind.name.lower()
     if schema.kind in ARRAY_KINDS:
         return f"{kind}, {schema.dtype} of shape {schema.shape}"
+    if schema.kind in (Kind.MASK, Kind.RAGGED):
+        kind += f", {schema.dtype}" + f" of shape (N, {', '.join(map(str, schema.shape))})" * bool(schema.shape)
+    if schema.image:
+        kind += f", on {schema.image!r}"
     if not len(column.cells) or schema.kind == Kind.CUSTOM:
         return kind
     if schema.kind in SCALAR_KINDS:

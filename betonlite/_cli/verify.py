@@ -9,13 +9,11 @@ from tqdm import tqdm
 
 from .. import BetonError, SampleError, _arguments
 from .._format.file import BetonFile
-from .._format.images import read_image
-from .._format.schema import Kind
 from .._format.shards import open_dataset
+from .._format.values import read_value
 from .._kernels.checksum import checksum_ranges
 from .._kernels.seek_index import index_jpeg
 from .._text import counted, printable
-from ..fields import JSONField
 
 SUMMARY = "Check every checksum of a .beton file, decode every image, and list the bad samples."
 _SAMPLES_A_TASK = 256
@@ -64,11 +62,5 @@ def _errors(file: BetonFile, samples: range) -> list[SampleError]:
 
 def _check(file: BetonFile, sample: int) -> None:
     file.check_samples(np.array([sample]))
-    for name, column in file.columns.items():
-        if column.schema.kind == Kind.IMAGE:
-            read_image(file, column, sample)
-        elif column.schema.kind == Kind.JSON:
-            try:
-                JSONField.unpack(file.value_bytes(column, sample))
-            except ValueError as error:
-                raise SampleError(file.path, sample, name, f"the stored text is not JSON: {error}.") from None
+    for column in file.columns.values():
+        read_value(file, column, sample)

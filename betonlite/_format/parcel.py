@@ -14,12 +14,21 @@ from .records import JPEG_MODE, RAW_MODE
 from .schema import ARRAY_KINDS, SCALAR_KINDS, FieldSchema, Kind, row_type
 
 
+class Placement(NamedTuple):
+    """How an image was turned and shrunk. Sizes are (height, width)."""
+
+    given: tuple[int, int]
+    orientation: int  # the EXIF one that was undone
+    stored: tuple[int, int]
+
+
 class StoredImage(NamedTuple):
     data: bytes  # a JPEG, or (height, width, 3) levels
     height: int
     width: int
     is_jpeg: bool
     seek_index: bytes = b""
+    placement: Placement | None = None
 
 
 class StoredCustom(NamedTuple):

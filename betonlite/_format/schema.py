@@ -17,7 +17,7 @@ from .records import ARRAY_ARGUMENTS, BYTES_CELL, DESCRIPTOR, HEADER, IMAGE_CELL
 
 
 class Kind(enum.IntEnum):
-    """FFCV's type ids."""
+    """FFCV's type ids; then kinds of bytes field, which a descriptor's arguments tell apart."""
 
     FLOAT = 0
     INT = 1
@@ -27,9 +27,17 @@ class Kind(enum.IntEnum):
     JSON = 5
     TENSOR = 6
     CUSTOM = 255
+    TEXT, RAGGED, MASK, BOXES = range(256, 260)
+
+    @property
+    def type_id(self) -> int:
+        return Kind.BYTES if self > Kind.CUSTOM else self
 
 
-SCALAR_KINDS, BYTES_KINDS, ARRAY_KINDS = (Kind.FLOAT, Kind.INT), (Kind.BYTES, Kind.JSON), (Kind.ARRAY, Kind.TENSOR)
+SCALAR_KINDS, ARRAY_KINDS = (Kind.FLOAT, Kind.INT), (Kind.ARRAY, Kind.TENSOR)
+_DESCRIBED_KINDS = {kind.name.lower(): kind for kind in Kind if kind > Kind.CUSTOM}
+BYTES_KINDS = (Kind.BYTES, Kind.JSON, *_DESCRIBED_KINDS.values())
+_DESCRIPTION_MARK, _MOST_DESCRIPTION_BYTES = b"betonlite:", 1000
 _CELLS: dict[Kind, np.dtype[Any]] = {
     Kind.FLOAT: np.dtype("<f8"),
     Kind.INT: np.dtype("<i8"),
@@ -46,6 +54,7 @@ class FieldSchema:
     dtype: np.dtype[Any] = np.dtype("u1")  # noqa: RUF009 - an array's elements, or a custom field's cell
     shape: tuple[int, ...] = ()
     arguments: bytes = b""  # a custom field's
+    image: str = ""  # the field on whose pixels a mask or boxes lie, if it is known
 
     @staticmethod
     def custom(name: str, cell: np.dtype[Any], arguments: bytes = b"") -> FieldSchema:
@@ -82,7 +91,7 @@ def rows_start(num_fields: int) -> int:
 
 def to_descriptors(fields: Sequence[FieldSchema]) -> NDArray[Any]:
     descriptors = np.zeros(len(fields), DESCRIPTOR)
-    descriptors["type_id"] = [field.kind for field in fields]
+    descriptors["type_id"] = [field.kind.type_id for field in fields]
     descriptors["name"] = _short_names([field.name for field in fields])
     for arguments, field in zip(descriptors["arguments"], fields, strict=True):
         if field.kind in ARRAY_KINDS:
@@ -92,6 +101,9 @@ def to_descriptors(fields: Sequence[FieldSchema]) -> NDArray[Any]:
             arguments[: len(packed)] = packed
         elif field.kind == Kind.CUSTOM:
             arguments[:] = np.frombuffer(field.arguments, np.uint8)
+        elif field.kind > Kind.CUSTOM:
+            text = _description(field)
+            arguments[: len(text)] = np.frombuffer(text, np.uint8)
     return descriptors
 
 
@@ -100,10 +112,11 @@ def from_descriptor(descriptor: Any, name: str) -> FieldSchema:
     type_id = int(descriptor["type_id"])
     if type_id not in _CELLS:
         raise ValueError(f"field {name!r} has the unknown type {type_id}")
-    kind = Kind(type_id)
+    kind, arguments = Kind(type_id), descriptor["arguments"].tobytes()
+    if kind == Kind.BYTES and arguments.startswith(_DESCRIPTION_MARK):
+        return _from_description(arguments.removeprefix(_DESCRIPTION_MARK).partition(b"\0")[0], name)
     if kind not in ARRAY_KINDS:
         return FieldSchema(name, kind)
-    arguments = descriptor["arguments"].tobytes()
     fixed = np.frombuffer(arguments, ARRAY_ARGUMENTS, 1)[0]
     shape = tuple(np.trim_zeros(fixed["shape"], "b").tolist())
     try:
@@ -113,6 +126,32 @@ def from_descriptor(descriptor: Any, name: str) -> FieldSchema:
         raise ValueError(f"field {name!r} has no readable dtype") from None
     field = FieldSchema(name, kind, dtype, shape)
     if dtype.hasobject or dtype.shape or not 0 < field.array_bytes < 1 << 62:
+        raise ValueError(f"field {name!r} claims dtype {dtype} and shape {shape}")
+    return field
+
+
+def is_mask_dtype(dtype: np.dtype[Any]) -> bool:
+    return dtype.kind in "biuf" and dtype.itemsize <= 8
+
+
+def _description(field: FieldSchema) -> bytes:
+    described = {"holds": field.kind.name.lower(), "dtype": field.dtype.str, "shape": field.shape, "image": field.image}
+    if len(text := _DESCRIPTION_MARK + json.dumps(described).encode()) > _MOST_DESCRIPTION_BYTES:
+        raise ValueError(f"Field {field.name!r}: the name of its image field is too long to record. Shorten it.")
+    return text
+
+
+def _from_description(text: bytes, name: str) -> FieldSchema:
+    try:
+        described = json.loads(text)
+        if (kind := _DESCRIBED_KINDS.get(described["holds"])) is None:  # of a later release
+            return FieldSchema(name, Kind.BYTES)
+        dtype, shape, image = np.dtype(str(described["dtype"])), tuple(described["shape"]), str(described["image"])
+    except (ValueError, TypeError, KeyError, SyntaxError):
+        raise ValueError(f"field {name!r} has no readable description") from None
+    field = FieldSchema(name, kind, dtype, shape, image=image)
+    is_plain = (is_mask_dtype(dtype) if kind == Kind.MASK else dtype.kind in "biufc") and dtype.str[0] != ">"
+    if not (is_plain and all(type(side) is int and side > 0 for side in shape) and field.array_bytes < 1 << 62):
         raise ValueError(f"field {name!r} claims dtype {dtype} and shape {shape}")
     return field
 

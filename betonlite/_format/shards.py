@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import dataclasses
 import functools
 import glob
 import os
@@ -100,11 +99,11 @@ class ShardedFile(BetonFile):
 
 def _check_alike(shard: BetonFile, first: BetonFile) -> None:
     def schemas(file: BetonFile) -> list[tuple[Any, ...]]:
-        return [dataclasses.astuple(column.schema)[:4] for column in file.columns.values()]
+        return [(s.name, s.kind, s.dtype, s.shape) for s in (column.schema for column in file.columns.values())]
 
     def described(file: BetonFile) -> str:
         return ", ".join(
-            f"{name} ({kind.name.lower()}{f' {dtype} {shape}' * bool(shape)})"
+            f"{name} ({kind.name.lower()}{f' {dtype} {shape}' * (bool(shape) or kind in (Kind.MASK, Kind.RAGGED))})"
             for name, kind, dtype, shape in schemas(file)
         )
 

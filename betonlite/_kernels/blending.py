@@ -10,24 +10,24 @@ from numba import types
 from .jit import inlined, kernel
 from .pointers import Pointer, claim_next, start_of
 
-BLACK, MEAN_GREY, OWN_GREY = range(3)
+BLACK, MEAN_GREY, OWN_GREY, MEAN_LEVEL = range(4)
 GREY_WEIGHTS = _RED, _GREEN, _BLUE = np.float32(0.2989), np.float32(0.587), np.float32(0.114)
 
 
 @inlined
-def _level(value: Any) -> Any:
+def as_level(value: Any) -> Any:
     """Rounded down, as in FFCV and torchvision."""
     return np.uint8(min(max(np.int32(value), np.int32(0)), np.int32(255)))
 
 
 @inlined
-def _float(level: int) -> Any:
+def as_float(level: Any) -> Any:
     return np.float32(np.int32(level))
 
 
 @inlined
 def _grey(pixel: Pointer) -> Any:
-    return np.int32(_float(pixel[0]) * _RED + _float(pixel[1]) * _GREEN + _float(pixel[2]) * _BLUE)
+    return np.int32(as_float(pixel[0]) * _RED + as_float(pixel[1]) * _GREEN + as_float(pixel[2]) * _BLUE)
 
 
 @inlined
@@ -38,16 +38,18 @@ def blend_image(levels: Pointer, size: int, factor: Any, towards: int) -> None:
         for at in range(size // 3):
             pixel = levels + 3 * at
             offset = rest * np.float32(_grey(pixel))
-            red, green, blue = _float(pixel[0]), _float(pixel[1]), _float(pixel[2])
-            pixel[0], pixel[1] = _level(factor * red + offset), _level(factor * green + offset)
-            pixel[2] = _level(factor * blue + offset)
+            red, green, blue = as_float(pixel[0]), as_float(pixel[1]), as_float(pixel[2])
+            pixel[0], pixel[1] = as_level(factor * red + offset), as_level(factor * green + offset)
+            pixel[2] = as_level(factor * blue + offset)
         return
     total = 0
     for at in range(size // 3 if towards == MEAN_GREY else 0):
         total += _grey(levels + 3 * at)
-    offset = rest * np.float32(total / max(size // 3, 1))
+    for at in range(size if towards == MEAN_LEVEL else 0):
+        total += levels[at]
+    offset = rest * np.float32(total / max(size if towards == MEAN_LEVEL else size // 3, 1))
     for at in range(size):
-        levels[at] = _level(factor * _float(levels[at]) + offset)
+        levels[at] = as_level(factor * as_float(levels[at]) + offset)
 
 
 @kernel(types.uint8[:, ::1], types.float32[::1], types.int64, types.int64[::1])
@@ -67,5 +69,7 @@ def mix_images(images: Any, mixed: Any, shares: Any, counter: Any) -> None:
         own, other = start_of(images) + number * size, start_of(images) + (number - 1) % len(images) * size
         out, share = start_of(mixed) + number * size, shares[number]
         for at in range(size):
-            out[at] = _level((_float(own[at]) - _float(other[at])) * share + _float(other[at]) + np.float32(0.5))
+            out[at] = as_level(
+                (as_float(own[at]) - as_float(other[at])) * share + as_float(other[at]) + np.float32(0.5)
+            )
         number = claim_next(start_of(counter))

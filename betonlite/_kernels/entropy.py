@@ -1,4 +1,4 @@
-"""Decode a rectangle of MCUs, entering the stream through the seek index.
+"""Decode a region of MCUs, entering the stream through the seek index.
 
 Huffman decoding is a chain of dependent loads, and branches unpredictably at the end of each block. Four lanes,
 each on a segment of its own and without branches, let the CPU overlap four chains.
@@ -23,7 +23,7 @@ from .jpeg_state import (
     SEGMENT_BLOCKS,
     STUFFED_SEGMENT_BYTES,
 )
-from .pointers import Pointer, Record, copy_bytes, prefetch, start_of, zero_bytes
+from .pointers import Pointer, Record, copy_bytes, prefetch, start_of, trailing_zeros, zero_bytes
 from .seek_index import bit_offset_at, predictors_at
 from .vectors import splat, store
 
@@ -34,7 +34,7 @@ class Region(NamedTuple):
     top: int
     bottom: int
     left: int
-    right: int
+    spans: Pointer  # row r needs the MCUs from spans[2r] up to spans[2r + 1], which may be none
     luma: Pointer
     luma_pitch: int
     chroma: Pointer  # Cb, with Cr `chroma_gap` bytes later
@@ -52,9 +52,7 @@ def decode_region(state: Record, jpeg: Pointer, size: int, index: Pointer, regio
         lane = state.lanes[number]
         lane.position, lane.cursor, lane.run = position_of(start_of(state.streams)), FINISHED, 0
 
-    first_segment = region.left // frame.segment_mcus
-    row_segments = (region.right - 1) // frame.segment_mcus + 1 - first_segment
-    row, segment, parked = region.top, first_segment, 0
+    (row, column), parked = _next_row(region, region.top, frame.segment_mcus), 0
     while True:
         for number in range(LANES):
             lane = state.lanes[number]
@@ -68,16 +66,16 @@ def decode_region(state: Record, jpeg: Pointer, size: int, index: Pointer, regio
                 if row == region.bottom:
                     lane.position, lane.cursor, parked = position_of(start_of(state.streams)), PARKED, parked + 1
                     continue
-                checkpoint = row * frame.row_segments + segment
-                lane.row, lane.column, lane.checkpoint = row, segment * frame.segment_mcus, checkpoint + 1
-                lane.stop = min(lane.column + frame.segment_mcus, region.right)
+                checkpoint = row * frame.row_segments + (column >> trailing_zeros(frame.segment_mcus))
+                lane.row, lane.column, lane.checkpoint = row, column, checkpoint + 1
+                lane.stop = min(column + frame.segment_mcus, region.spans[2 * row + 1])
                 copy_bytes(start_of(lane.predictors), predictors_at(index, checkpoint), 6)
                 offset = bit_offset_at(index, checkpoint)
                 if row + 1 < region.bottom:
                     _prefetch_segment(jpeg, index, checkpoint + frame.row_segments)
-                segment += 1
-                if segment == first_segment + row_segments:
-                    row, segment = row + 1, first_segment
+                column += frame.segment_mcus
+                if column >= region.spans[2 * row + 1]:
+                    row, column = _next_row(region, row + 1, frame.segment_mcus)
             if offset < 0:
                 zero_bytes(start_of(state.coefficients), 2 * LANES * LANE_COEFFICIENTS)
                 return False
@@ -85,6 +83,14 @@ def decode_region(state: Record, jpeg: Pointer, size: int, index: Pointer, regio
         if parked == LANES:
             return True
         _advance_lanes(state)
+
+
+@inlined
+def _next_row(region: Region, row: int, segment_mcus: int) -> tuple[int, int]:
+    """The first row from this one on that needs anything, and the MCU at which its first segment starts."""
+    while row < region.bottom and region.spans[2 * row] >= region.spans[2 * row + 1]:
+        row += 1
+    return row, region.spans[2 * row] & -segment_mcus if row < region.bottom else 0
 
 
 @inlined
@@ -178,7 +184,7 @@ def _advance_lanes(state: Record) -> None:
 
 @spliced
 def _render_run(state: Record, number: int, region: Region) -> None:
-    """Turn a lane's coefficients into pixels, and zero them. MCUs left of the region only carry the DC forward."""
+    """Turn a lane's coefficients into pixels, and zero them. MCUs left of the span only carry the DC forward."""
     frame, lane = state.frame, state.lanes[number]
     across, blocks = frame.across, frame.blocks
     predictors = start_of(lane.predictors)
@@ -190,9 +196,10 @@ def _render_run(state: Record, number: int, region: Region) -> None:
         for place in range(blocks):
             component, dc = state.mcu[place].component, block + 64 * (mcu * blocks + place)
             dc[0] = predictors[component] = predictors[component] + dc[0]
+    first_needed = region.spans[2 * lane.row] - region.left
     for column in range(lane.column - region.left, lane.column - region.left + lane.run):
         for place in range(blocks):
-            if column >= 0:
+            if column >= first_needed:
                 part = state.mcu[place]
                 if part.component == 0:
                     pixels, pitch = luma + (8 * column * across + part.x), region.luma_pitch

@@ -22,7 +22,7 @@ def key_of(*parts: int | str) -> int:
 
 
 @inlined
-def _hash(key: int, counter: int) -> int:
+def hashed(key: int, counter: int) -> int:
     bits = key + counter * _STEP
     bits = (bits ^ top_bits(bits, 34)) * _MIX1
     bits = (bits ^ top_bits(bits, 37)) * _MIX2
@@ -33,9 +33,9 @@ def _hash(key: int, counter: int) -> int:
 def fill_uniform(key: int, positions: Any, draws: Any) -> None:
     """Fill (len(positions), n) `draws` from [0, 1). A row depends on its key and position alone."""
     for row in range(draws.shape[0]):
-        row_key = _hash(key, positions[row])
+        row_key = hashed(key, positions[row])
         for column in range(draws.shape[1]):
-            draws[row, column] = top_bits(_hash(row_key, column), 53) * 2.0**-53
+            draws[row, column] = top_bits(hashed(row_key, column), 53) * 2.0**-53
 
 
 @kernel(types.int64, types.int64, types.int64[::1], nogil=False)
@@ -52,7 +52,7 @@ def permute(key: int, count: int, positions: Any) -> None:
         while True:
             left, right = value >> half, value & (1 << half) - 1
             for turn in range(_FEISTEL_ROUNDS):
-                left, right = right, left ^ top_bits(_hash(key, right * _FEISTEL_ROUNDS + turn), half)
+                left, right = right, left ^ top_bits(hashed(key, right * _FEISTEL_ROUNDS + turn), half)
             value = left << half | right
             if value < count:
                 break

@@ -89,13 +89,19 @@ def resampling_taps(interpolation: int, start: int, length: int, size: int, memo
     return Taps(firsts, weights, count, start, start + length)
 
 
+@inlined
+def chroma_range(start: int, stop: int, extent: int) -> tuple[int, int]:
+    """The values of a plane of half the resolution, `extent` long, that upsampling reads for start:stop."""
+    return max(start - 1 >> 1, 0), min((stop >> 1) + 1, extent)
+
+
 @internal
 def chroma_taps(luma: Taps, size: int, extent: int, memory: Pointer) -> Taps:
     """Taps for a plane of half the resolution, `extent` values long.
 
     They are libjpeg's 3:1 upsampling followed by `luma`, merged into one filter.
     """
-    start, stop = max(luma.start - 1 >> 1, 0), min((luma.stop >> 1) + 1, extent)
+    start, stop = chroma_range(luma.start, luma.stop, extent)
     count = min(luma.taps // 2 + 2, stop - start)
     firsts = pointer(memory, np.int32)
     weights = firsts + size

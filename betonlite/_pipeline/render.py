@@ -2,43 +2,63 @@
 
 from __future__ import annotations
 
-from typing import Any
+from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 
 from .._kernels.render import render_jobs
-from .._render.cpu import render_on_cpu
+from .._render.cpu import View, render_on_cpu
 from .._render.images import HeldImages
 from .._render.recipe import ELEMENTS, Recipe
 from ..cuda._renderer import GpuRenderer
-from ..cuda._transfer import InFlight, render_and_upload
+from ..cuda._transfer import InFlight, pinned_levels, upload_levels
+from .geometry import whole
 from .stage import Context, Spec, Transform, torch_dtype
 
 
-class Render(Transform):
-    """The planner puts this where a pipeline first needs pixels. A batch for a GPU comes out as InFlight."""
+class Unrendered(NamedTuple):
+    """Stands for a batch until its view has been rendered. Then `finish()` gives it."""
 
-    def __init__(self, renderer: GpuRenderer | None, serves: str = "") -> None:
-        self._renderer = renderer
-        self.serves = serves  # the stage for whose sake finished pixels became a recipe again
+    view: View
+    finish: Callable[[], Any]
+    context: Context
+
+
+class Render(Transform):
+    """The planner puts this where a pipeline first needs pixels. A batch for a GPU comes out as InFlight.
+
+    One that `waits_for_others` leaves the work to be done together with other views of the same images.
+    """
+
+    def __init__(self, renderer: GpuRenderer | None = None, waits_for_others: bool = False) -> None:
+        self._renderer, self._waits = renderer, waits_for_others
 
     def _plan(self, spec: Spec) -> Spec:
         render_jobs.load()
         return spec
 
     def _run(self, batch: Recipe, context: Context) -> Any:
-        spec, dtype = context.spec, torch_dtype(context.spec.dtype)
-        height, width, _ = spec.image_shape
-        if spec.device is not None:
-            if self._renderer is not None:
-                sent = self._renderer.render(batch, (height, width), dtype, context.share)
-            else:
-                sent = render_and_upload(batch, (height, width), dtype, spec.device, context.share)
-            return InFlight(_laid_out(sent.tensor, spec), sent.ready)
-        images = context.buffer((height, width, 3), ELEMENTS[dtype][1])
-        render_on_cpu(batch, images, dtype, context.share)
-        return _laid_out(torch.from_numpy(images).view(dtype), spec) if isinstance(spec.dtype, torch.dtype) else images
+        if self._renderer is not None and context.spec.device is not None:
+            size, dtype = context.spec.image_shape[:2], torch_dtype(context.spec.dtype)
+            return _in_flight(self._renderer.render(batch, size, dtype, context.share), context.spec)
+        unrendered = _on_cpu(batch, context)
+        if self._waits:
+            return unrendered
+        render_on_cpu([unrendered.view], context.share)
+        return unrendered.finish()
+
+
+def _on_cpu(recipe: Recipe, context: Context) -> Unrendered:
+    spec, dtype, device = context.spec, torch_dtype(context.spec.dtype), context.spec.device
+    if device is not None:
+        levels = pinned_levels((len(recipe.ids), *spec.image_shape), device)
+        view = View(recipe, levels.numpy(), torch.uint8)
+        return Unrendered(view, lambda: _in_flight(upload_levels(levels, recipe, dtype, device), spec), context)
+    images = context.buffer(spec.image_shape, ELEMENTS[dtype][1])
+    result = _laid_out(torch.from_numpy(images).view(dtype), spec) if isinstance(spec.dtype, torch.dtype) else images
+    return Unrendered(View(recipe, images, dtype), lambda: result, context)
 
 
 def can_lift(spec: Spec) -> bool:
@@ -49,9 +69,12 @@ def can_lift(spec: Spec) -> bool:
 def lift(batch: Any, context: Context) -> Recipe:
     """The recipe that copies a batch of RGB bytes, so that stages can fuse once more."""
     pixels = np.ascontiguousarray(batch.numpy() if isinstance(batch, torch.Tensor) else batch)
-    boxes = np.tile(np.array([0, 0, *pixels.shape[1:3]], np.int64), (len(pixels), 1))
-    ids = np.arange(len(pixels), dtype=np.int64)
+    ids, boxes = np.arange(len(pixels), dtype=np.int64), whole((pixels.shape[1], pixels.shape[2]), len(pixels))
     return Recipe(HeldImages.of_batch(pixels), ids, boxes, "nearest", np.zeros(len(pixels), bool))
+
+
+def _in_flight(sent: InFlight, spec: Spec) -> InFlight:
+    return InFlight(_laid_out(sent.tensor, spec), sent.ready)
 
 
 def _laid_out(images: torch.Tensor, spec: Spec) -> torch.Tensor:

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import abc
 import threading
+from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field, replace
-from typing import Any, ClassVar
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 import torch
@@ -21,6 +22,7 @@ from .._render.recipe import Recipe, Work
 from ..cuda._options import GpuOptions
 from .buffers import BufferPool
 from .executor import Executor
+from .geometry import Move
 from .meter import Meter
 
 # Held while a user's Python runs, since that may keep state, or seed a global generator and then draw from it.
@@ -63,6 +65,15 @@ class Spec:
             raise ValueError(f"it takes images, but each sample has shape {self.shape}")
 
 
+class Trail(NamedTuple):
+    """All that an output passes through, as yet unplanned."""
+
+    field: str
+    root: str  # the output whose pipeline holds the decoder. A branch shares that, and the stages before it.
+    decoder: Decoder
+    stages: tuple[tuple[str, Transform], ...]  # each with the output in whose pipeline it stands
+
+
 @dataclass(frozen=True)
 class Source:
     """What a pipeline reads, and the samples that it may ask for while one plan lasts."""
@@ -73,6 +84,8 @@ class Source:
     images: Images | None
     threads: int
     code: dict[Any, Any]  # where stages keep what they compiled, from epoch to epoch
+    trails: Mapping[str, Trail]  # of every output
+    seed_and_epoch: tuple[int, int]
 
     @property
     def where(self) -> str:
@@ -150,6 +163,7 @@ class _AnyStage:
     _shared_draws = ""  # stages that name the same here draw the same numbers, in whatever pipeline
     _is_foreign = False  # it runs a user's code, whose output may not be as planned
     _declares_output = True
+    _needs: Hashable = None  # set by `_plan`: what another pipeline must put in `Batch.shared` before this runs
 
     @property
     def _name(self) -> str:
@@ -163,6 +177,7 @@ class Decoder(_AnyStage, abc.ABC):
     _gpu: GpuOptions | None = None  # set by `_plan`, if a GPU is to render the recipe
     _yields_recipes = False
     _lends = False  # whether its batches are memory that must not be written
+    _may_vary_in_size = False  # set before `_plan`, if the next stage takes a recipe for images of any sizes
 
     @abc.abstractmethod
     def _plan(self, source: Any) -> Spec:
@@ -178,7 +193,18 @@ class Transform(_AnyStage, abc.ABC):
 
     _works_in_place = False  # whether `_run` may write to the batch that it is given
     _prefers_fusing = False  # whether fusing is so much faster that it pays to make a recipe of finished pixels
-    _uploads = False  # whether `_run` sends a host batch to a GPU as InFlight
+    _uploads = False  # set by `_plan`: whether `_run` sends a host batch to a GPU as InFlight
+    _takes_parts = False  # whether it takes an InParts spec
+    _takes_any_size = False  # whether it takes a recipe for whole images that differ in size
+    _padding_mode = ""  # set by `_plan`, if its `_move` may overhang the image
+
+    def _moves_pixels(self) -> bool:
+        """Whether a mask would have to move too. It can, if `_move` is defined."""
+        return type(self)._move is not Transform._move
+
+    def _move(self, context: Context) -> Move:
+        """What it does to this batch. Of the context, it uses only the ids and the draws."""
+        raise NotImplementedError
 
     def _attach(self, source: Source) -> None:
         """Learn what the pipeline reads. Called before `_plan`."""

@@ -1,9 +1,10 @@
-"""Render a recipe on the CPU: in the kernels, or through Pillow for any image that they decline."""
+"""Render recipes on the CPU: in the kernels, or through Pillow for any image that they decline."""
 
 from __future__ import annotations
 
 import threading
-from typing import Any
+from collections.abc import Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -11,10 +12,19 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from .._kernels import store
+from .._kernels.canvas import DECLINED, DONE
 from .._kernels.jpeg_state import new_jpeg_state
-from .._kernels.render import DECLINED, DONE, render_jobs
+from .._kernels.render import render_jobs
 from .._pillow import crop
 from .recipe import ELEMENTS, INTERPOLATIONS, Recipe, Share
+
+
+class View(NamedTuple):
+    """A recipe, and the contiguous (B, H, W, 3) array for it, which holds `dtype` as ELEMENTS says."""
+
+    recipe: Recipe
+    images: NDArray[Any]
+    dtype: torch.dtype  # only floats are normalised
 
 
 class _Workspace(threading.local):
@@ -24,37 +34,49 @@ class _Workspace(threading.local):
         self.state = new_jpeg_state()
         self.scratch = np.empty(1 << 21, np.uint8)
 
-    def render(self, jobs: NDArray[Any], counter: NDArray[np.int64], output: NDArray[Any], retry: int = -1) -> int:
-        """Render jobs until none is left, and return -1; or until one is declined, and return its number."""
+    def grow(self, size: int) -> None:
+        self.scratch = np.empty(size + size // 4, np.uint8)
+
+    def render(self, jobs: NDArray[Any], counter: NDArray[np.int64], outputs: NDArray[Any], retry: int = -1) -> int:
+        """Render images until none is left, and return -1; or until one is declined, and return its number."""
         while True:
-            retry, result = render_jobs(jobs, counter, retry, output, self.state, self.scratch)
+            retry, result = render_jobs(jobs, counter, retry, outputs, self.state, self.scratch)
             if result in (DONE, DECLINED):
                 return int(retry)
-            self.scratch = np.empty(result + result // 4, np.uint8)
+            self.grow(result)
 
 
 workspace = _Workspace()
 
 
-def render_on_cpu(recipe: Recipe, images: NDArray[Any], dtype: torch.dtype, share: Share) -> None:
-    """Fill contiguous (B, H, W, 3) `images`, which hold `dtype` as ELEMENTS says. Only floats are normalised."""
-    _, height, width, _ = images.shape
-    output = np.zeros(1, store.OUTPUT)
-    output[0] = images.ctypes.data, height, width, ELEMENTS[dtype][0], INTERPOLATIONS[recipe.interpolation], 0, 1
-    if recipe.means is not None:
-        output["means"].reshape(-1, 3)[:], output["scales"].reshape(-1, 3)[:] = recipe.means, recipe.scales
-    jobs = recipe.jobs()
+def render_on_cpu(views: Sequence[View], share: Share) -> None:
+    """Fill each view's array. All are of the same images in the same order, and each image is decoded once."""
+    outputs = np.zeros(len(views), store.OUTPUT)
+    for at, (recipe, images, dtype) in enumerate(views):
+        kinds = ELEMENTS[dtype][0], INTERPOLATIONS[recipe.interpolation]
+        outputs[at] = images.ctypes.data, *images.shape[1:3], *kinds, 0, 1
+        if recipe.means is not None:
+            outputs["means"][at].reshape(-1, 3)[:], outputs["scales"][at].reshape(-1, 3)[:] = (
+                recipe.means,
+                recipe.scales,
+            )
+    each = [view.recipe.jobs() for view in views]
+    jobs = np.stack(each, 1).ravel() if len(each) > 1 else each[0]
 
     def work(counter: NDArray[np.int64]) -> None:
-        while (declined := workspace.render(jobs, counter, output)) >= 0:
-            pixels = _through_pillow(recipe, declined, (width, height))
-            whole = 0, 0, height, width
-            jobs[declined] = pixels.ctypes.data, pixels.size, 0, False, height, width, *whole, recipe.flips[declined]
-            workspace.render(jobs, np.array([len(jobs)], np.int64), output, retry=declined)
+        while (declined := workspace.render(jobs, counter, outputs)) >= 0:
+            resized = _through_pillow(views, declined)
+            for at, (view, pixels) in enumerate(zip(views, resized, strict=True), declined * len(views)):
+                size, flip = pixels.shape[:2], view.recipe.flips[declined]
+                jobs[at] = pixels.ctypes.data, pixels.size, 0, False, *size, 0, 0, *size, flip
+            workspace.render(jobs, np.array([len(jobs)], np.int64), outputs, retry=declined)
 
-    share(work, images.nbytes + int(jobs["size"].sum()))
+    share(work, sum(view.images.nbytes for view in views) + int(each[0]["size"].sum()))
 
 
-def _through_pillow(recipe: Recipe, number: int, size: tuple[int, int]) -> NDArray[np.uint8]:
-    part = crop(recipe.images.decode(int(recipe.ids[number])), *recipe.boxes[number].tolist())
-    return np.asarray(part.resize(size, Image.Resampling[recipe.interpolation.upper()]))
+def _through_pillow(views: Sequence[View], number: int) -> list[NDArray[np.uint8]]:
+    whole, resized = views[0].recipe.images.decode(int(views[0].recipe.ids[number])), []
+    for recipe, images, _ in views:
+        part, size = crop(whole, *recipe.boxes[number].tolist()), (images.shape[2], images.shape[1])
+        resized.append(np.asarray(part.resize(size, Image.Resampling[recipe.interpolation.upper()])))
+    return resized

@@ -17,7 +17,7 @@ from .._format.column import Column, Ids, ImageShapes
 from .._format.file import BetonFile
 from .._format.images import read_image
 from .._format.storage import Storage
-from .._kernels.render import JOB
+from .._kernels.canvas import JOB
 
 
 class Images(abc.ABC):

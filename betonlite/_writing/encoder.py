@@ -3,11 +3,9 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import io
 import pickle
-import random
-import sys
-import threading
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -16,10 +14,13 @@ import numpy as np
 
 from .._format.parcel import Parcel, ParcelPacker, Stored
 from .._kernels.keyed import fill_uniform, key_of
+from .._seeding import borrowing_generators, seed_generators
+from .._text import describe
 from ..errors import SampleError
-from ..fields import Field, JSONField, NDArrayField
+from ..fields import Field, JSONField, NDArrayField, RaggedField
 from ..fields._base import Unusable
 from ..fields._lossless import as_array, is_tensor
+from ..fields._targets import Placed, TargetField
 
 PARCEL_BYTES = 1 << 21
 NO_FIELD = -1
@@ -52,7 +53,7 @@ class Encoder:
             progress[0], progress[1] = sample, NO_FIELD
             try:
                 values = self._thaw(item, sample) if self.dataset is None else self._fetch(item, int(seed_draw * 2**32))
-                packer.add(list(self._stored(sample, values, chances, progress)))
+                packer.add(self._stored(sample, values, chances, progress))
             except SampleError as error:
                 if not self.skips:
                     raise
@@ -62,15 +63,26 @@ class Encoder:
         if len(packer):
             yield packer.take()
 
-    def _stored(self, sample: int, values: Sequence[Any], chances: list[float], progress: Any) -> Iterator[Stored]:
-        for number, (name, field) in enumerate(self.fields.items()):
-            progress[1] = number
-            if isinstance(values[number], Unusable):
-                raise SampleError(self.path, sample, name, f"{values[number].problem}.")
+    def _stored(self, sample: int, values: Sequence[Any], chances: list[float], progress: Any) -> list[Stored]:
+        stored: dict[str, Any] = {}
+        for number, name, field, image in self._images_first:
+            progress[1], value = number, values[number]
+            if isinstance(value, Unusable):
+                raise SampleError(self.path, sample, name, f"{value.problem}.")
             try:
-                yield field._store(values[number], chances[number])
+                stored[name] = field._store(Placed(value, stored[image].placement) if image else value, chances[number])
             except Exception as error:
                 raise SampleError(self.path, sample, name, f"{(str(error) or repr(error)).rstrip('.')}.") from error
+        return [stored[name] for name in self.fields]
+
+    @functools.cached_property
+    def _images_first(self) -> list[tuple[int, str, Field, str | None]]:
+        """Each field's number, name and self, and the image that it must wait for."""
+        fields = [
+            (number, name, field, field.image if isinstance(field, TargetField) else None)
+            for number, (name, field) in enumerate(self.fields.items())
+        ]
+        return sorted(fields, key=lambda entry: entry[3] is not None)
 
     def freeze(self, sample: Any, position: int) -> bytes:
         """Serialise a sample at once, since its source may reuse the buffers in it."""
@@ -103,16 +115,12 @@ class Encoder:
         raise first
 
     def _fetch(self, index: int, seed: int) -> Sequence[Any]:
-        with _borrowing_generators() if self.is_guest else contextlib.nullcontext():
+        with borrowing_generators() if self.is_guest else contextlib.nullcontext():
             return self._fetch_seeded(index, seed)
 
     def _fetch_seeded(self, index: int, seed: int) -> Sequence[Any]:
         # A dataset that draws random numbers then gives the same sample in any worker.
-        # All three are Mersenne Twisters, so equal seeds would give equal draws.
-        random.seed(seed)
-        np.random.seed(seed ^ 1)  # noqa: NPY002
-        if torch := sys.modules.get("torch"):
-            torch.default_generator.manual_seed(seed ^ 2)
+        seed_generators(seed)
         try:
             sample = self.dataset[index]
         except SampleError:  # it names a sample of the .beton file that is being read
@@ -145,28 +153,6 @@ class Encoder:
         )
 
 
-_generators = threading.Lock()
-
-
-@contextlib.contextmanager
-def _borrowing_generators() -> Iterator[None]:
-    """Have the global generators to oneself, and leave them as they were."""
-    torch = sys.modules.get("torch")
-    with _generators:
-        states = random.getstate(), np.random.get_state(), torch and torch.get_rng_state()  # noqa: NPY002
-        try:
-            yield
-        finally:
-            random.setstate(states[0])
-            np.random.set_state(states[1])  # noqa: NPY002
-            if torch:
-                torch.set_rng_state(states[2])
-
-
-def describe(error: BaseException) -> str:
-    return f"{type(error).__name__}: {error}".rstrip(": .")
-
-
 def _is_bare(sample: Any, name: str, field: Field) -> bool:
     """Whether `sample` is itself the value of the only field. Tuples never are."""
     if isinstance(sample, Mapping):
@@ -174,6 +160,8 @@ def _is_bare(sample: Any, name: str, field: Field) -> bool:
     if isinstance(sample, list):
         if len(sample) != 1 or isinstance(field, JSONField) or isinstance(sample[0], int):
             return True
+        if isinstance(field, RaggedField):
+            return np.shape(sample[0]) == field.shape
         return isinstance(field, NDArrayField) and (1, *np.shape(sample[0])) == field.shape
     return not isinstance(sample, tuple)
 

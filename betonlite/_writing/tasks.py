@@ -6,8 +6,9 @@ import itertools
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
+from .._text import describe
 from ..errors import SampleError
-from .encoder import PARCEL_BYTES, Encoder, Task, describe
+from .encoder import PARCEL_BYTES, Encoder, Task
 
 
 class TaskSizer:

@@ -111,6 +111,9 @@ class _Adapter:
 class _OperationTransform(_Adapter, Transform):
     _works_in_place = True
 
+    def _moves_pixels(self) -> bool:
+        return bool(getattr(self._operation, "moves_pixels", True))
+
     def _plan(self, spec: Spec) -> Spec:
         is_compiled = isinstance(spec.dtype, np.dtype) and not isinstance(spec, _Interpreted)
         # Numba has no float16, so FFCV's operations expect its bits as int16.

@@ -10,23 +10,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._pipeline.stage import Context, Source, Spec
-from ..decoders import CenterCropRGBImageDecoder, RandomResizedCropRGBImageDecoder
+from ..decoders import CenterCropRGBImageDecoder, RandomResizedCropRGBImageDecoder, ResizeRGBImageDecoder
 from ..decoders._images import CropDecoder
 from ..errors import SampleError
 from ._code import Code
 
 
-class ResizedCropRGBImageDecoder(CropDecoder):
+class ResizedCropRGBImageDecoder(ResizeRGBImageDecoder):
     """A subclass's property `get_crop_generator` gives `f(height, width, scale, ratio) -> (top, left, height, width)`.
 
     Numba compiles that, and passes it the subclass's `scale` and `ratio`.
     """
-
-    def __init__(
-        self, output_size: int | tuple[int, int], *, interpolation: Any = "bilinear", **gpu_options: Any
-    ) -> None:
-        self.output_size, self.interpolation = output_size, interpolation
-        super().__init__(**gpu_options)
 
     @property
     @abc.abstractmethod

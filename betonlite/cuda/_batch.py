@@ -15,7 +15,7 @@ import torch
 from numpy.typing import NDArray
 
 from .._kernels.gather import RECTANGLE, pack_rectangles
-from .._render.cpu import render_on_cpu
+from .._render.cpu import View, render_on_cpu
 from .._render.headers import read_headers
 from .._render.recipe import ELEMENTS, INTERPOLATIONS, Recipe, Share
 from ._nvjpeg import Session, nvjpeg_on
@@ -142,7 +142,7 @@ class BatchRender:
     def _through_cpu(self, numbers: Numbers, size: tuple[int, int]) -> None:
         if len(numbers):
             pixels, crops = np.empty((len(numbers), *size, 3), np.uint8), self._crops(numbers)
-            render_on_cpu(self._recipe.resized_only(numbers), pixels, torch.uint8, self._share)
+            render_on_cpu([View(self._recipe.resized_only(numbers), pixels, torch.uint8)], self._share)
             crops["corner"] = pixels.ctypes.data + np.arange(len(numbers)) * pixels[0].size
             crops["height"], crops["width"], crops["pitch"] = *size, 3 * size[1]
             self._upload_and_render(crops, "cpu")

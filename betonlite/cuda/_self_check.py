@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from .._pillow import open_image, to_rgb
-from .._render.cpu import render_on_cpu
+from .._render.cpu import View, render_on_cpu
 from .._render.images import HeldImages, hold
 from .._render.recipe import Recipe, alone
 from ._batch import BatchRender
@@ -50,7 +50,7 @@ def _check(options: GpuOptions) -> Report:
     kinds = _KINDS if options.backend else ("raw",)
     recipe = _recipe(kinds)
     wanted = np.empty((len(recipe.ids), *_SIZE, 3), np.uint8)
-    render_on_cpu(recipe, wanted, torch.uint8, alone)
+    render_on_cpu([View(recipe, wanted, torch.uint8)], alone)
     got, routes = _on_gpu(recipe, options)
     decoder = options.backend or "no JPEG decoder"
     if options.backend == "nvjpeg":

@@ -10,8 +10,7 @@ from typing import Any, NamedTuple
 import torch
 from numpy.typing import NDArray
 
-from .._render.cpu import render_on_cpu
-from .._render.recipe import Recipe, Share
+from .._render.recipe import Recipe
 
 
 class InFlight(NamedTuple):
@@ -72,13 +71,15 @@ def normalise(images: torch.Tensor, means: NDArray[Any], scales: NDArray[Any], d
     return torch.sub(levels, send(means, images.device)).mul_(send(scales, images.device)).to(dtype)
 
 
-def render_and_upload(
-    recipe: Recipe, size: tuple[int, int], dtype: torch.dtype, device: torch.device, share: Share
-) -> InFlight:
-    """Render on the CPU, straight into pinned memory. Only bytes cross the bus."""
+def pinned_levels(shape: tuple[int, ...], device: torch.device) -> torch.Tensor:
+    """Memory for the CPU to render into, so that only bytes cross the bus."""
+    with torch.cuda.device(device):
+        return torch.empty(shape, dtype=torch.uint8, device="cpu", pin_memory=True)
+
+
+def upload_levels(levels: torch.Tensor, recipe: Recipe, dtype: torch.dtype, device: torch.device) -> InFlight:
+    """Send them, and do the recipe's normalising there."""
     with working_on(side_stream(device, "upload")):
-        levels = torch.empty((len(recipe.ids), *size, 3), dtype=torch.uint8, device="cpu", pin_memory=True)
-        render_on_cpu(recipe, levels.numpy(), torch.uint8, share)
         images = levels.to(device, non_blocking=True)
         if recipe.means is not None and recipe.scales is not None:
             images = normalise(images, recipe.means, recipe.scales, dtype)

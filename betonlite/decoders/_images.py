@@ -13,6 +13,7 @@ from .. import _arguments
 from .._format.records import MAX_SIDE
 from .._format.schema import Kind
 from .._kernels.crops import random_resized_boxes
+from .._pipeline.following import crops_of
 from .._pipeline.stage import Context, Decoder, Source, Spec
 from .._render.images import Images
 from .._render.recipe import INTERPOLATIONS, Recipe
@@ -64,10 +65,8 @@ class _ImageDecoder(Decoder):
     def _plan_size(self, source: Source) -> tuple[int, int]: ...
 
     def _run(self, context: Context) -> Recipe:
-        images, boxes = (
-            context.source.images.fetch(context.ids, context.batch.data),
-            np.zeros((len(context.ids), 4), np.int64),
-        )
+        images = context.source.images.fetch(context.ids, context.batch.data)
+        boxes = context.batch.shared[crops_of(context.key)] = np.zeros((len(context.ids), 4), np.int64)
         boxes[:, 2], boxes[:, 3], _ = images.shapes(context.ids)
         self._crop(boxes, context)
         return Recipe(images, context.ids, boxes, self._interpolation, np.zeros(len(boxes), bool))
@@ -77,7 +76,8 @@ class _ImageDecoder(Decoder):
 
 
 class SimpleRGBImageDecoder(_ImageDecoder):
-    """Yields whole images as (B, H, W, 3) uint8. All that the loader visits must be of one size.
+    """Yields whole images as (B, H, W, 3) uint8. All that the loader visits must be of one size, unless
+    PerSample comes next.
 
     Args:
         device: "cpu", or the GPU that is to decode: "cuda", "cuda:1", a torch.device, or DALI's "mixed". A GPU yields
@@ -93,12 +93,15 @@ class SimpleRGBImageDecoder(_ImageDecoder):
         if not len(heights):
             return 1, 1
         differs = (heights != heights[0]) | (widths != widths[0])
+        if differs.any() and self._may_vary_in_size and not self._gpu:
+            self._yields_recipes = False  # for the planner to render: the next stage takes them as they are
+            return -1, -1
         if differs.any():
             sizes = (f"sample {source.indices[at]} is {widths[at]}x{heights[at]}" for at in (0, differs.argmax()))
             raise MixedSizesError(
                 f"{source.where}: SimpleRGBImageDecoder needs images of one "
-                f"size, but {' and '.join(sizes)}. Start its pipeline with RandomResizedCropRGBImageDecoder or "
-                "CenterCropRGBImageDecoder."
+                f"size, but {' and '.join(sizes)}. Start its pipeline with RandomResizedCropRGBImageDecoder, "
+                "CenterCropRGBImageDecoder or ResizeRGBImageDecoder."
             )
         return int(heights[0]), int(widths[0])
 
@@ -113,12 +116,17 @@ class CropDecoder(_ImageDecoder):
     def _check(self) -> None:
         super()._check()
         self._size = _arguments.height_and_width("output_size", self.output_size, MAX_SIDE)
-        # torchvision's and Pillow's enums are taken by name.
-        self._interpolation = (
-            str(getattr(self.interpolation, "name", self.interpolation)).lower().removesuffix("_exact")
-        )
-        if self._interpolation not in INTERPOLATIONS:
-            raise ValueError(f"interpolation must be one of {', '.join(INTERPOLATIONS)}, not {self.interpolation!r}.")
+        self._interpolation = _arguments.interpolation(self.interpolation, INTERPOLATIONS)
+
+
+class ResizeRGBImageDecoder(CropDecoder):
+    """Yields each whole image, stretched to (B, H, W, 3) uint8. Its arguments are those of the crop decoders."""
+
+    def __init__(
+        self, output_size: int | tuple[int, int], *, interpolation: Any = "bilinear", **gpu_options: Any
+    ) -> None:
+        self.output_size, self.interpolation = output_size, interpolation
+        super().__init__(**gpu_options)
 
 
 class RandomResizedCropRGBImageDecoder(CropDecoder):

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .._format.schema import ARRAY_KINDS, BYTES_KINDS, FieldSchema, Kind
+from .._format.schema import ARRAY_KINDS, FieldSchema, Kind
 from .._kernels.gather import gather_padded
 from .._pipeline.stage import Context, Decoder, FileSource, Spec
 
@@ -48,14 +48,14 @@ class SampleIndex(Decoder):
 class BytesDecoder(Decoder):
     """Yields (B, longest value in the file) uint8, padded with zeros. `JSONField.unpack` parses JSON from it."""
 
-    _kinds = BYTES_KINDS
+    _kinds = (Kind.BYTES, Kind.JSON, Kind.TEXT)
 
     def _plan(self, source: FileSource) -> Spec:
         gather_padded.load()
         return Spec((source.column.longest,), np.dtype(np.uint8))
 
     def _run(self, context: Context) -> NDArray[Any]:
-        return _gather(context)
+        return gather(context, context.source.column.longest)
 
 
 class NDArrayDecoder(Decoder):
@@ -69,18 +69,15 @@ class NDArrayDecoder(Decoder):
 
     def _run(self, context: Context) -> NDArray[Any]:
         schema: FieldSchema = context.source.column.schema
-        return (
-            _gather(context)
-            .view(schema.dtype)
-            .reshape(-1, *schema.shape)
-            .astype(schema.dtype.newbyteorder("="), copy=False)
-        )
+        values = gather(context, schema.array_bytes).view(schema.dtype).reshape(-1, *schema.shape)
+        return values.astype(schema.dtype.newbyteorder("="), copy=False)
 
 
-def _gather(context: Context) -> NDArray[np.uint8]:
+def gather(context: Context, width: int) -> NDArray[np.uint8]:
+    """Each sample's bytes, padded with zeros to `width`, which none may exceed."""
     source = context.source
     offsets, sizes, _ = source.column.extents(context.ids)
     fetched = (context.batch.data or source.file.data).fetch(offsets, sizes)
-    addresses, rows = fetched.addresses, context.buffer((source.column.longest,), np.uint8)
+    addresses, rows = fetched.addresses, context.buffer((width,), np.uint8)
     context.share(lambda counter: gather_padded(addresses, sizes, counter, rows), rows.nbytes)
     return rows

@@ -21,14 +21,7 @@ class NDArrayField(BuiltInField):
     _kind, _decoder = Kind.ARRAY, "NDArrayDecoder"
 
     def __init__(self, dtype: DTypeLike, shape: Sequence[int]) -> None:
-        self.dtype = np.dtype(dtype).newbyteorder("<")
-        if self.dtype.char in "gG":
-            raise TypeError("dtype must be portable, and long double differs between CPUs. Use float64.")
-        if self.dtype.kind not in NUMERIC_KINDS:
-            raise TypeError(
-                f"dtype must be boolean or numeric, not {self.dtype}. Use BytesField or JSONField for other data."
-            )
-        self.shape = tuple(_arguments.integer("Each side of shape", side, 1) for side in np.atleast_1d(shape).tolist())
+        self.dtype, self.shape = _stored_dtype(dtype), _sides(shape)
         if not 1 <= len(self.shape) <= 32:
             raise ValueError(f"shape must have 1 to 32 sides, not {self.shape}. For one number, use (1,).")
 
@@ -68,3 +61,40 @@ class TorchTensorField(NDArrayField):
                 f"dtype must be a torch dtype that NumPy has too, not {dtype!r}. torch.float32 holds bfloat16 exactly."
             ) from None
         super().__init__(stored, shape)
+
+
+class RaggedField(BuiltInField):
+    """An (N, *shape) array, where N differs from sample to sample, and may be 0."""
+
+    _kind, _decoder = Kind.RAGGED, "RaggedDecoder"
+
+    def __init__(self, dtype: DTypeLike, shape: Sequence[int] = ()) -> None:
+        self.dtype, self.shape = _stored_dtype(dtype), _sides(shape)
+        if len(self.shape) > 30:
+            raise ValueError(f"shape must have at most 30 sides, not {self.shape}.")
+
+    def _own_schema(self, name: str) -> FieldSchema:
+        return FieldSchema(name, self._kind, np.dtype(self.dtype), tuple(self.shape))
+
+    @classmethod
+    def _from_schema(cls, schema: FieldSchema) -> RaggedField:
+        return cls(schema.dtype, schema.shape)
+
+    def _encode(self, value: Any, chance: float) -> bytes:
+        values = as_array(value)
+        if values.shape != (0,) and (not values.ndim or values.shape[1:] != self.shape):
+            raise ValueError(f"expected shape {('N', *self.shape)}, got {values.shape}. Only the first side may vary")
+        return convert(values, self.dtype).tobytes()
+
+
+def _stored_dtype(dtype: DTypeLike) -> np.dtype[Any]:
+    stored = np.dtype(dtype).newbyteorder("<")
+    if stored.char in "gG":
+        raise TypeError("dtype must be portable, and long double differs between CPUs. Use float64.")
+    if stored.kind not in NUMERIC_KINDS:
+        raise TypeError(f"dtype must be boolean or numeric, not {stored}. Use BytesField or JSONField for other data.")
+    return stored
+
+
+def _sides(shape: Sequence[int]) -> tuple[int, ...]:
+    return tuple(_arguments.integer("Each side of shape", side, 1) for side in np.atleast_1d(shape).tolist())

@@ -107,7 +107,7 @@ class BuiltInField(Field):
     def from_binary(cls, binary: Any) -> Field:
         descriptor = np.zeros(1, records.DESCRIPTOR)[0]
         descriptor["type_id"], descriptor["arguments"] = (
-            cls._kind,
+            cls._kind.type_id,
             np.frombuffer(np.asarray(binary).tobytes(), np.uint8),
         )
         return field_for(from_descriptor(descriptor, ""))

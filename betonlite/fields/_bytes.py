@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from .._format.schema import Kind
+from .._format.values import parse_json
 from ._base import BuiltInField
 from ._lossless import as_array, convert, is_tensor
 
@@ -19,11 +20,22 @@ class BytesField(BuiltInField):
         if isinstance(value, bytes | bytearray):
             return bytes(value)
         if isinstance(value, str):
-            raise TypeError("expected bytes, got text. Call .encode() on it, or use JSONField")
+            raise TypeError("expected bytes, got text. Call .encode() on it, or use TextField")
         values = as_array(value)
         if values.ndim != 1:
             raise ValueError(f"expected bytes or a flat array, got {type(value).__name__} of shape {values.shape}")
         return convert(values, np.dtype(np.uint8)).tobytes()
+
+
+class TextField(BuiltInField):
+    """A str of any length, stored as UTF-8."""
+
+    _kind, _decoder = Kind.TEXT, "TextDecoder"
+
+    def _encode(self, value: Any, chance: float) -> bytes:
+        if not isinstance(value, str):
+            raise TypeError(f"expected text, got {type(value).__name__}. Decode it, or use BytesField or JSONField")
+        return value.encode()
 
 
 class JSONField(BytesField):
@@ -40,7 +52,7 @@ class JSONField(BytesField):
         rows = as_array(batch)
         if rows.ndim > 1:
             return [JSONField.unpack(row) for row in rows]
-        return json.loads(rows.tobytes().partition(b"\0")[0])
+        return parse_json(rows)
 
 
 def to_json(value: Any) -> str:

@@ -71,7 +71,8 @@ class RGBImageField(BuiltInField):
 
     def _encode(self, value: Any, chance: float) -> StoredImage:
         try:
-            return self._from_source(ImageSource(value, self._max_size(), self.exif_orientation), chance)
+            source = ImageSource(value, self._max_size(), self.exif_orientation)
+            return self._from_source(source, chance)._replace(placement=source.placement)
         except Exception as error:  # Pillow's plug-ins raise many types
             if not isinstance(value, str | os.PathLike | NamedFile):
                 raise

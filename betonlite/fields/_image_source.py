@@ -14,6 +14,7 @@ import numpy as np
 from PIL import ExifTags, Image
 
 from .._format.jpeg import Inspection, inspect_jpeg
+from .._format.parcel import Placement
 from .._pillow import open_image, to_eight_bits
 from ._lossless import as_array, is_tensor
 
@@ -55,6 +56,7 @@ class ImageSource:
         scale = min(1, max_size[0] / height, max_size[1] / width) if max_size else 1
         self.height, self.width = max(round(height * scale), 1), max(round(width * scale), 1)
         self.is_unaltered = self._orientation == 1 and (height, width) == (self.height, self.width)
+        self.placement = Placement((self.image.height, self.image.width), self._orientation, (self.height, self.width))
 
     @functools.cached_property
     def inspection(self) -> Inspection | None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -19,6 +20,10 @@ def channels_last(batch: Any, spec: Spec) -> torch.Tensor:
 
 def from_channels_last(images: torch.Tensor, spec: Spec) -> Any:
     return as_planned(images.permute(0, 3, 1, 2) if spec.channels_first else images, spec)
+
+
+def with_image_shape(spec: Spec, height: int, width: int, channels: int) -> Spec:
+    return replace(spec, shape=(channels, height, width) if spec.channels_first else (height, width, channels))
 
 
 def rows_of_bytes(batch: Any, spec: Spec) -> NDArray[np.uint8] | None:
@@ -44,6 +49,23 @@ def from_rows(rows: NDArray[np.uint8], spec: Spec) -> Any:
 def beside(values: NDArray[Any] | torch.Tensor, batch: torch.Tensor) -> torch.Tensor:
     """Host values, as a tensor on the batch's device."""
     return send(values, batch.device)
+
+
+def in_bytes(boxes: NDArray[np.int64], spec: Spec) -> NDArray[np.int64]:
+    """(top, left, height, width) boxes, with the sides across counted in bytes, as the kernels want them."""
+    pixel = spec.image_shape[2] * spec.dtype.itemsize
+    return boxes * (1, pixel, 1, pixel)
+
+
+def in_box(rows: NDArray[np.bool_], columns: NDArray[np.bool_], images: torch.Tensor) -> torch.Tensor:
+    """A (B, H, W, 1) mask beside the images, from (B, H) and (B, W)."""
+    return beside(rows, images)[:, :, None, None] & beside(columns, images)[:, None, :, None]
+
+
+def in_boxes(boxes: NDArray[np.int64], images: torch.Tensor) -> torch.Tensor:
+    """The same, from a (top, left, height, width) box for each image."""
+    ys, xs = (np.arange(images.shape[1 + axis]) - boxes[:, axis, None] for axis in (0, 1))
+    return in_box((ys >= 0) & (ys < boxes[:, 2:3]), (xs >= 0) & (xs < boxes[:, 3:]), images)
 
 
 def colour_for(fill: ArrayLike, spec: Spec) -> torch.Tensor:

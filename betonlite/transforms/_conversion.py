@@ -10,13 +10,16 @@ import torch
 from numpy.typing import DTypeLike
 
 from .. import _arguments
+from .._pipeline.parts import InParts, map_parts
 from .._pipeline.stage import Context, Spec, Transform, as_planned, to_tensor, torch_dtype
 from ..cuda._devices import check_device
-from ..cuda._transfer import upload
+from ..cuda._transfer import send, upload
 
 
 class ToTensor(Transform):
     """Makes a tensor of an array, without copying."""
+
+    _takes_parts = True
 
     def _plan(self, spec: Spec) -> Spec:
         return spec.as_tensor()
@@ -24,12 +27,12 @@ class ToTensor(Transform):
     def _fuses(self, spec: Spec) -> bool:
         return True
 
-    def _run(self, batch: Any, context: Context) -> torch.Tensor:
-        return to_tensor(batch)
+    def _run(self, batch: Any, context: Context) -> Any:
+        return map_parts(to_tensor, batch)
 
 
 class ToTorchImage(Transform):
-    """Turns (B, H, W, C) into a (B, C, H, W) tensor.
+    """Turns (B, H, W, C) into a (B, C, H, W) tensor. Channels that are first already stay so.
 
     With `channels_last` it is a view, in torch's channels-last memory format; without, a contiguous copy.
     `convert_back_int16` has no effect: float16 never travels as int16 here, and real int16 is left alone.
@@ -39,17 +42,14 @@ class ToTorchImage(Transform):
         self.channels_last = channels_last
 
     def _plan(self, spec: Spec) -> Spec:
-        spec.check_image()
-        if spec.channels_first:
-            raise ValueError("the channels are already first. Use it once")
-        height, width, channels = spec.shape
+        self._given, (height, width, channels) = spec, spec.image_shape
         return replace(spec.as_tensor(), shape=(channels, height, width), channels_first=True)
 
     def _fuses(self, spec: Spec) -> bool:
         return self.channels_last
 
     def _run(self, batch: Any, context: Context) -> torch.Tensor:
-        images = to_tensor(batch).permute(0, 3, 1, 2)
+        images = to_tensor(batch) if self._given.channels_first else to_tensor(batch).permute(0, 3, 1, 2)
         return images if self.channels_last else _output_like(images, context, keep_layout=False).copy_(images)
 
 
@@ -60,13 +60,14 @@ class ToDevice(Transform):
     for it. With `non_blocking=False` it has finished when the batch arrives.
     """
 
-    _uploads = True
+    _takes_parts = True
 
     def __init__(self, device: torch.device | str | int, non_blocking: bool = True) -> None:
         self.device, self.non_blocking = device, non_blocking
 
     def _plan(self, spec: Spec) -> Spec:
         device = check_device(self.device)
+        self._uploads = device.type == "cuda" and not isinstance(spec, InParts)
         return replace(spec.as_tensor(), device=None if device.type == "cpu" else device)
 
     def _fuses(self, spec: Spec) -> bool:
@@ -75,13 +76,18 @@ class ToDevice(Transform):
         return target == spec.device or (is_upload and self.non_blocking)
 
     def _run(self, batch: Any, context: Context) -> Any:
-        values, device = to_tensor(batch), context.spec.device or torch.device("cpu")
-        if values.device.type != "cpu" or device.type != "cuda":
+        device = context.spec.device or torch.device("cpu")
+        if isinstance(context.spec, InParts):
+            return map_parts(lambda part: self._send(to_tensor(part), device), batch)
+        if (values := to_tensor(batch)).device.type != "cpu" or device.type != "cuda":
             return values.to(device)
         sent = upload(values, device)
         if not self.non_blocking:
             sent.ready.synchronize()
         return sent
+
+    def _send(self, values: torch.Tensor, device: torch.device) -> torch.Tensor:
+        return send(values, device) if self.non_blocking and values.device.type == "cpu" else values.to(device)
 
 
 class Convert(Transform):

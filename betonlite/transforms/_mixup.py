@@ -17,6 +17,21 @@ from ..errors import SampleError
 from ._batches import beside, from_rows, rows_of_bytes
 
 
+def beta_shares(alpha: float, context: Context) -> NDArray[np.float64]:
+    """One for each sample, from Beta(alpha, alpha). They take the first column of the context's draws."""
+    # RandomState's stream is the one that NumPy promises never to change.
+    generator = np.random.RandomState(int(context.uniform(1)[0, 0] * 2**32))
+    return generator.beta(alpha, alpha, len(context.ids)) if alpha else np.ones(len(context.ids))
+
+
+def check_labels(labels: torch.Tensor, classes: int, stage: str, context: Context) -> None:
+    """Only on the host: on a GPU, looking would make the host wait."""
+    if context.spec.device is None and (is_bad := (labels < 0) | (labels >= classes) | (labels != labels.long())).any():
+        at = int(is_bad.int().argmax())
+        problem = f"its label {labels[at]} is not among {stage}'s {classes} classes."
+        raise SampleError(context.source.origin, int(context.sample_ids[at]), context.source.name, problem)
+
+
 class _Mixup(Transform):
     _shared_draws = "mixup"
 
@@ -28,15 +43,15 @@ class _Mixup(Transform):
         self.alpha, self.same_lambda = _arguments.number("alpha", alpha, 0, 1e6), same_lambda
 
     def _shares(self, context: Context) -> NDArray[np.float32]:
-        count = len(context.ids)
-        # RandomState's stream is the one that NumPy promises never to change.
-        generator = np.random.RandomState(int(context.uniform(1)[0, 0] * 2**32))
-        shares = generator.beta(self.alpha, self.alpha, count) if self.alpha else np.ones(count)
-        return (np.full(count, shares[0]) if self.same_lambda else shares).astype(np.float32)
+        shares = beta_shares(self.alpha, context)
+        return (np.full(len(shares), shares[0]) if self.same_lambda else shares).astype(np.float32)
 
 
 class ImageMixup(_Mixup):
     """Blends the images. Integer levels are rounded."""
+
+    def _moves_pixels(self) -> bool:
+        return True
 
     def _plan(self, spec: Spec) -> Spec:
         return spec
@@ -87,9 +102,5 @@ class MixupToOneHot(Transform):
     def _run(self, batch: Any, context: Context) -> Any:
         mixed = to_tensor(batch)
         labels, shares = mixed[:, :2].long(), torch.stack([mixed[:, 2], 1 - mixed[:, 2]], 1)
-        # On a GPU, looking would make the host wait.
-        if context.spec.device is None and (is_bad := (labels[:, 0] < 0) | (labels[:, 0] >= self.num_classes)).any():
-            at = int(is_bad.int().argmax())
-            problem = f"its label {labels[at, 0]} is not among MixupToOneHot's {self.num_classes} classes."
-            raise SampleError(context.source.origin, int(context.ids[at]), context.source.name, problem)
+        check_labels(labels[:, 0], self.num_classes, self._name, context)
         return as_planned(mixed.new_zeros((len(mixed), self.num_classes)).scatter_add_(1, labels, shares), context.spec)

@@ -12,16 +12,20 @@ class ModuleWrapper(Transform):
     """Calls a torch module on each batch, as a tensor, one batch at a time and without gradients.
 
     A bare module in a pipeline is wrapped in this. It may change the batch's shape. Its randomness is torch's own, so
-    the loader's seed does not fix it, and a torchvision transform draws once for the whole batch.
+    the loader's seed does not fix it, and a torchvision transform draws once for the whole batch: see PerSample.
+    Pass `moves_pixels=False` if masks and boxes still lie on the images afterwards.
     """
 
     _is_foreign = _works_in_place = True
     _declares_output = False
 
-    def __init__(self, module: Callable[[torch.Tensor], Any]) -> None:
+    def __init__(self, module: Callable[[torch.Tensor], Any], *, moves_pixels: bool = True) -> None:
         if not callable(module):
             raise TypeError(f"module must be a torch module, not {module!r}.")
-        self.module = module
+        self.module, self.moves_pixels = module, moves_pixels
+
+    def _moves_pixels(self) -> bool:
+        return self.moves_pixels
 
     def _plan(self, spec: Spec) -> Spec:
         return spec.as_tensor()

@@ -1,0 +1,105 @@
+"""Work out how an image pipeline moves pixels, for the masks and boxes that follow it.
+
+A stage's draws depend only on its key and the samples' positions, so a follower asks each stage for them again. It
+need not wait for the pixels, wherever those are made.
+"""
+
+from __future__ import annotations
+
+import copy
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any, cast
+
+import numpy as np
+
+from .._format.column import ImageShapes
+from .._format.file import BetonFile
+from .._format.schema import FieldSchema, Kind
+from .._render.images import Images, StoredImages
+from .geometry import Move, Size
+from .planner import key_for, plan_stage
+from .stage import Context, FileSource, Spec, Trail, Transform
+
+
+def crops_of(key: int) -> tuple[str, int]:
+    """Where in `Batch.shared` the image decoder with this key leaves its boxes."""
+    return "crops", key
+
+
+@dataclass(frozen=True)
+class Leader:
+    name: str
+    images: Images
+    crops: tuple[str, int]
+    crop_size: Size
+    stages: list[tuple[Transform, int]]  # those that move pixels, planned, with their keys
+    size: Size  # at the end
+
+    def shapes(self, context: Context) -> ImageShapes:
+        return self.images.shapes(context.ids)
+
+    def moves(self, context: Context) -> list[Move]:
+        later = [stage._move(replace(context, key=key)) for stage, key in self.stages]
+        return [Move(context.batch.shared[self.crops], self.crop_size), *later]
+
+
+def leader_name(follows: str | bool, target: FieldSchema, file: BetonFile, trails: Mapping[str, Trail]) -> str | None:
+    """The pipeline of that name; for True, the only one that decodes the target's image, if there is one."""
+    where, candidates = (
+        f"{file.path}: field {target.name!r}",
+        [
+            name
+            for name, trail in trails.items()
+            if file.columns[trail.field].schema.kind == Kind.IMAGE
+            and target.image in ("", trail.field)
+            and (trail.decoder._yields_recipes or trail.decoder._is_foreign)
+        ],
+    )
+    if follows is False or (follows is True and not candidates):
+        return None
+    if follows is True and len(candidates) > 1:
+        raise ValueError(
+            f"{where}: its image has the pipelines {candidates}. Give its decoder the one to follow, "
+            f"as follows={candidates[0]!r}."
+        )
+    if follows is not True and follows not in candidates:
+        choice = f"Name one of {candidates}" if candidates else "There is none. Pass follows=False"
+        raise ValueError(f"{where}: it follows {follows!r}, which is no pipeline of its image. {choice}.")
+    return candidates[0] if follows is True else follows
+
+
+def trace(name: str, follower: FileSource) -> Leader:
+    trail = follower.trails[name]
+    column = follower.file.columns[trail.field]
+    source = replace(follower, name=trail.field, column=column, images=StoredImages(follower.file, column))
+    if not trail.decoder._yields_recipes:
+        raise _cannot_follow(follower, name, trail.decoder, "Decode the image with one of betonlite.decoders")
+    seen = Counter([(trail.root, trail.decoder._name)])
+    crops = crops_of(key_for(source, trail.decoder, (trail.root, trail.decoder._name, 1)))
+    size = crop_size = copy.copy(trail.decoder)._plan(source).image_shape[:2]
+    stages = []
+    for output, given in trail.stages:
+        seen[output, given._name] += 1
+        if not given._moves_pixels():
+            continue
+        if type(given)._move is Transform._move:
+            remedy = "If it moves none, set its moves_pixels to False" if given._is_foreign else "Leave it out"
+            raise _cannot_follow(follower, name, given, remedy)
+        stage = copy.copy(given)
+        size = plan_stage(stage, Spec((*size, _channels(stage)), np.dtype(np.float64)), source).image_shape[:2]
+        stages.append((stage, key_for(source, stage, (output, stage._name, seen[output, stage._name]))))
+    return Leader(name, cast(Images, source.images), crops, crop_size, stages, size)
+
+
+def _channels(stage: Transform) -> int:
+    """Any number that suits its fill colour. Only the sides matter here."""
+    return int(np.size(getattr(stage, "fill", 0)))
+
+
+def _cannot_follow(follower: FileSource, name: str, stage: Any, remedy: str) -> ValueError:
+    return ValueError(
+        f"{follower.where}: it cannot follow {name!r}, where {stage._name} moves pixels in a way of its own. "
+        f"{remedy}, or drop this field with a pipeline of None."
+    )

@@ -1,0 +1,1 @@
+"""Draw samples, to be looked at."""
