@@ -1,7 +1,7 @@
 """Open mutated .beton files and load them, with an unreadable page hard against the file's bytes.
 
-Usage: container_fuzz.py ROUNDS [SEED]. Checksums are mostly made good again, or they would stop everything at the door.
-Any error but a BetonError, a stray access or a hang ends the process. Prints how the rounds ended.
+Usage: container_fuzz.py ROUNDS [SEED [GOLDEN]]. Checksums are mostly made good again, or they would stop everything at
+the door. Any error but a BetonError, a stray access or a hang ends the process. Prints how the rounds ended.
 """
 
 import contextlib
@@ -26,10 +26,11 @@ from betonlite._format.storage import Storage
 from betonlite._writing.copying import StoredSamples
 from betonlite.decoders import CenterCropRGBImageDecoder
 
-GOLDEN = (ROOT / "tests" / "golden" / "v1.beton").read_bytes()
+PATH = ROOT / "tests" / "golden" / (sys.argv[3] if len(sys.argv) > 3 else "v1.beton")
+GOLDEN = PATH.read_bytes()
 _, FIELDS, _, _, TABLE = struct.unpack_from("<HHIQQ", GOLDEN)
 ROWS = 24 + 1041 * FIELDS
-ROWS_END = ROWS + Reader(ROOT / "tests" / "golden" / "v1.beton").metadata.nbytes
+ROWS_END = ROWS + Reader(PATH).metadata.nbytes
 TRAILER = np.frombuffer(GOLDEN, records.TRAILER, 1, TABLE - 64)[0]
 DIRECTORY = slice(int(TRAILER["directory_ptr"]), int(TRAILER["directory_ptr"]) + 28 * int(TRAILER["num_sections"]))
 PARTS = [
@@ -112,4 +113,4 @@ def main(rounds, seed=0):
 
 
 if __name__ == "__main__":
-    main(*map(int, sys.argv[1:]))
+    main(*map(int, sys.argv[1:3]))

@@ -6,6 +6,7 @@ Usage: guarded_fuzz.py ROUNDS [SEED]. A stray access kills the process. Prints h
 import ctypes
 import faulthandler
 import json
+import math
 import mmap
 import random
 import sys
@@ -15,6 +16,7 @@ import numpy as np
 from helpers import KINDS, decode, jpeg_of_kind
 
 from betonlite._format.jpeg import inspect_jpeg
+from betonlite._kernels import operations
 from betonlite._kernels.canvas import DECLINED, DONE, JOB
 from betonlite._kernels.jpeg_state import JPEG_STATE, fill_constant_tables
 from betonlite._kernels.render import render_jobs
@@ -63,6 +65,25 @@ def mutated(data, header_size):
     return bytes(data)
 
 
+def random_box(height, width):
+    rows, columns = (random.choice([side, random.randint(1, side)]) for side in (height, width))
+    return random.choice([0, height - rows]), random.choice([0, width - columns]), rows, columns
+
+
+def augment(images, scratches):
+    """Operations whose parameters are in range, on images of awkward sizes."""
+    shape = random.randint(1, 40), random.randint(1, 70), random.choice([1, 3])
+    levels, plan = images.holding(random.randbytes(math.prod(shape))), np.zeros((1, 1), operations.OPERATION)
+    plan["code"], plan["amount"] = random.randint(0, operations.WARP_BILINEAR), random.choice([0.01, 0.5, 8])
+    plan["radii"], plan["has_fill"] = [random.randrange(side) for side in shape[1::-1]], random.randrange(2)
+    plan["matrix"] = [
+        random.choice([plain, plain, random.randint(-99, 99), random.uniform(-2, 2)]) for plain in (1, 0, 0, 0, 1, 0)
+    ]
+    arguments, needed = (levels[None], np.array([shape], operations.SHAPE), plan, np.zeros(1, np.int64)), 1
+    while needed:
+        needed = operations.apply_operations(*arguments, scratches.take(needed))
+
+
 def main(rounds, seed=0):
     random.seed(seed)
     seeds = [
@@ -75,13 +96,17 @@ def main(rounds, seed=0):
     inputs, outputs, scratches, states = (Guarded(1024) for _ in range(4))
     state = states.inside[-JPEG_STATE.itemsize :].view(JPEG_STATE)
     fill_constant_tables(state)
-    ends = Counter()
+    ends, spare = Counter(), np.empty(1 << 18, np.uint8)  # for the other views of an image
 
     def render(data, index, is_jpeg, shape, box, size, form):
-        source, (element, interpolation, flip) = inputs.holding(data + index), form
+        source, (element, interpolation, flip, other_boxes) = inputs.holding(data + index), form
         out = outputs.take(size[0] * size[1] * 3 * (1, 4, 2, 2)[element])
-        jobs = np.array([(source.ctypes.data, len(data), len(index), is_jpeg, *shape, *box, flip)], JOB)
-        output = np.array([(out.ctypes.data, *size, element, interpolation, 0, 1)], OUTPUT)
+        image, targets = (
+            (source.ctypes.data, len(data), len(index), is_jpeg, *shape),
+            [spare] * len(other_boxes) + [out],
+        )
+        jobs = np.array([(*image, *own, flip) for own in (*other_boxes, box)], JOB)
+        output = np.array([(target.ctypes.data, *size, element, interpolation, 0, 1) for target in targets], OUTPUT)
         result = 1
         while result not in (DONE, DECLINED):  # scratch is never larger than the kernel asks for
             _, result = render_jobs(jobs, np.zeros(1, np.int64), -1, output, state, scratches.take(result))
@@ -90,11 +115,10 @@ def main(rounds, seed=0):
     for _ in range(rounds):
         faulthandler.dump_traceback_later(120, exit=True)  # a hang; the first round may compile
         jpeg, index, pixels = random.choice(seeds)
-        height, width = shape = pixels.shape[:2]
-        rows, columns = (random.choice([side, random.randint(1, side)]) for side in shape)
-        box = random.choice([0, height - rows]), random.choice([0, width - columns]), rows, columns
-        size = random.choice([(rows, columns), (random.randint(7, 50), random.randint(7, 50))])
-        view = shape, box, size, (random.randrange(4), random.randrange(3), random.randrange(2))
+        box, shape = random_box(*pixels.shape[:2]), pixels.shape[:2]
+        size = random.choice([box[2:], (random.randint(7, 50), random.randint(7, 50))])
+        other_boxes = [random_box(*shape) for _ in range(random.choice([0, 0, 1, 3]) if min(size) >= 7 else 0)]
+        view = shape, box, size, (random.randrange(4), random.randrange(3), random.randrange(2), other_boxes)
         before = render(jpeg, index, True, *view)
 
         target = random.choice(["raw", "jpeg", "jpeg without index", "index", "indexer"])
@@ -112,6 +136,7 @@ def main(rounds, seed=0):
             result = render(damaged, index if target == "jpeg" else b"", True, *view)
         ends[f"{target} {'declined' if result is None else 'done'}"] += 1
 
+        augment(outputs, scratches)
         assert before is not None
         assert render(jpeg, index, True, *view) == before, "damage leaked into the next image"
     print(json.dumps(ends))

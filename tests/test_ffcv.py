@@ -65,6 +65,13 @@ with open({str(out)!r}, "wb") as file:
     check_batch(pickle.loads(out.read_bytes()), [found["jpeg"] for found in Reader(path)], 1.5)
 
 
+def test_ffcv_reads_masks_boxes_and_text_as_bytes():
+    in_ffcv("""
+[batch] = ffcv.Loader("golden/v1-varying.beton", 3)
+assert bytes(batch[4][2].tolist()).decode() == "éé" and batch[5].shape == (3, 20, 72, 3)
+""")
+
+
 @pytest.mark.usefixtures("kernels_only")
 def test_we_read_ffcvs_file(path):
     in_ffcv(f"""

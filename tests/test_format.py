@@ -13,7 +13,7 @@ from helpers import ROOT, distance, overwrite, write
 
 from betonlite import BetonError, FormatError, Loader, Reader, SampleError
 from betonlite._kernels.checksum import xxh64
-from betonlite.fields import BytesField, JSONField
+from betonlite.fields import BytesField, JSONField, MaskField
 
 GOLDEN = ROOT / "tests" / "golden" / "v1.beton"
 TRAILER, SECTION = struct.Struct("<QQIIIIIQIII8s"), struct.Struct("<4sHHQQI")
@@ -53,6 +53,30 @@ def test_the_golden_file_is_untouched():
         hashlib.sha256(GOLDEN.read_bytes()).hexdigest()
         == "b2a8891b4325c1c750bfa8170af9da1ad3a41f71db664ea3e77455d99cb948c3"
     )
+
+
+def test_masks_boxes_ragged_arrays_and_text_read_back(path):
+    golden = GOLDEN.with_name("v1-varying.beton")
+    assert (
+        hashlib.sha256(golden.read_bytes()).hexdigest()
+        == "08ce053f24099a058335923160c67894d51039eb0b6557dfe45d51b92ee72c74"
+    )
+    for file in (golden, make.write_varying(path)):
+        [(masks, depths, boxes, points, texts, _)] = Loader(file, 3)
+        for n, sample in enumerate(Reader(file)):
+            wanted = make.varying_values(n)
+            np.testing.assert_equal({name: sample[name] for name in wanted}, wanted)
+            loaded = masks[n], depths[n], boxes.boxes[n, :n], points.values[n, :n], texts[n]
+            assert all(map(np.array_equal, loaded, {**wanted, "boxes": wanted["boxes"]["boxes"]}.values()))
+
+
+def test_a_mask_is_laid_out_as_specified(path):
+    mask = np.array([[7] * 30 + [9] * 10, [9] * 40], np.uint8)
+    stored = struct.pack("<HHI3I3H3B", 2, 40, 3, 0, 2, 3, 30, 40, 40, 7, 9, 9)
+    data = write(path, {"mask": MaskField()}, [mask]).read_bytes()
+    assert stored in data
+    assert data[24] == 3
+    assert json.loads(data[41:].removeprefix(b"betonlite:").partition(b"\0")[0])["holds"] == "mask"
 
 
 @pytest.mark.usefixtures("kernels_only")

@@ -33,8 +33,9 @@ def test_the_portable_forms_of_the_vector_operations():
 
 
 @pytest.mark.skipif(os.name != "posix", reason="needs mprotect")
-def test_no_file_makes_the_loader_crash():
-    command = [sys.executable, ROOT / "tests" / "container_fuzz.py", "3000"]
+@pytest.mark.parametrize("golden", ["v1.beton", "v1-varying.beton"])
+def test_no_file_makes_the_loader_crash(golden):
+    command = [sys.executable, ROOT / "tests" / "container_fuzz.py", "2000", "0", golden]
     result = subprocess.run(command, capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
     assert min(json.loads(result.stdout)[end] for end in ("refused", "bad sample", "loaded")) > 100

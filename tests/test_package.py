@@ -74,6 +74,7 @@ def test_the_manual_runs_from_the_wheel(wheel, tmp_path):
         "docs/writing.md",
         "docs/loading.md",
         "docs/transforms.md",
+        "docs/targets.md",
         "docs/external.md",
         "docs/migrating.md",
         "docs/scaling.md",

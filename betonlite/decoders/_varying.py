@@ -47,8 +47,7 @@ class VaryingDecoder(Decoder):
         if left_over.any():
             sample = int(context.ids[left_over.argmax()])
             raise not_its_kind(context.source.origin, column.schema, sample, "they end within an element")
-        length = int(lengths.max()) if self.length is None else self.length
-        return gather(context, length * self._row_bytes), lengths
+        return gather(context, max(int(lengths.max()), self.length or 0) * self._row_bytes), lengths
 
 
 class RaggedDecoder(VaryingDecoder):

@@ -1,5 +1,6 @@
 """Write the golden file of a new format version: python tests/golden/make.py tests/golden/vN.beton
 
+A name with "varying" in it gets the masks, boxes, ragged arrays and text.
 A committed golden file is never written again. It stands for the files that users have.
 """
 
@@ -47,5 +48,24 @@ def write(path):
     return path
 
 
+def varying_values(n):
+    y, x = np.indices((20, 72))
+    return {
+        "mask": (x // 20 + y // 7 + n).astype(np.uint8),
+        "depth": (x * y + n).astype(np.float16),
+        "boxes": {"boxes": np.arange(4.0 * n).reshape(n, 4) * 2.5, "labels": np.arange(n) - 1},
+        "points": np.arange(2 * n, dtype=np.int16).reshape(n, 2),
+        "text": "é" * n,
+    }
+
+
+def write_varying(path):
+    varying = [fields.MaskField(), fields.MaskField("f2"), fields.BoxesField(), fields.RaggedField("i2", (2,))]
+    columns = dict(zip(varying_values(0), [*varying, fields.TextField()], strict=True))
+    samples = [{"jpeg": jpeg(n), **varying_values(n)} for n in range(3)]
+    DatasetWriter(path, {**columns, "jpeg": fields.RGBImageField("jpg")}).from_indexed_dataset(samples)
+    return path
+
+
 if __name__ == "__main__":
-    write(sys.argv[1])
+    (write_varying if "varying" in sys.argv[1] else write)(sys.argv[1])
