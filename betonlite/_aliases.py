@@ -52,12 +52,17 @@ ALIASES = {
     "traversal_order.random": {"order": "Random"},
     "traversal_order.sequential": {"order": "Sequential"},
 }
+# Where pickles from earlier releases look for their classes.
+_MOVED = {
+    "transforms._geometry": {"transforms": "RandomHorizontalFlip"},
+    "transforms._regions": {"transforms": "Cutout RandomResizedCrop RandomTranslate"},
+}
 
 
 class _Importer:
     def find_spec(self, name: str, path: Any = None, target: Any = None) -> ModuleSpec | None:
         package, _, alias = name.partition(".")
-        if package != __package__ or alias not in ALIASES:
+        if package != __package__ or alias not in ALIASES | _MOVED:
             return None
         return ModuleSpec(name, self, is_package="." not in alias)  # type: ignore[arg-type]
 
@@ -67,7 +72,7 @@ class _Importer:
     def exec_module(self, module: ModuleType) -> None:
         found = {
             name: getattr(importlib.import_module(f"{__package__}.{source}"), name)
-            for source, names in ALIASES[module.__name__.partition(".")[2]].items()
+            for source, names in (ALIASES | _MOVED)[module.__name__.partition(".")[2]].items()
             for name in names.split()
         }
         vars(module).update(found, __all__=list(found), __getattr__=submodules_of(module.__name__))

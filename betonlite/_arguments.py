@@ -38,7 +38,8 @@ def _check_range(name: str, value: float, low: float, high: float) -> None:
 
 def height_and_width(name: str, value: Any, high: float = math.inf) -> tuple[int, int]:
     """A side length, or a (height, width) pair, as a pair."""
-    sides = list(value) if np.ndim(value) else [value, value]
+    sides = list(value) if np.ndim(value) else [value]
+    sides *= 2 if len(sides) == 1 else 1
     if len(sides) != 2:
         raise ValueError(f"{name} must be a side length or a (height, width) pair, not {value!r}.")
     return integer(name, sides[0], 1, high), integer(name, sides[1], 1, high)
@@ -68,8 +69,9 @@ def crop_ranges(scale: Any, ratio: Any) -> tuple[tuple[float, float], tuple[floa
 
 
 def interpolation(value: Any, choices: Collection[str]) -> str:
-    """torchvision's and Pillow's enums are taken by name."""
-    name = str(getattr(value, "name", value)).lower().replace("-", "_").removesuffix("_exact")
+    """torchvision's and Pillow's enums are taken by name, and Pillow's numbers too."""
+    given = {0: "nearest", 2: "bilinear", 3: "bicubic"}.get(value) if type(value) is int else value
+    name = str(getattr(given, "name", given)).lower().replace("-", "_").removesuffix("_exact")
     if name not in choices:
         raise ValueError(f"interpolation must be one of {', '.join(choices)}, not {value!r}.")
     return name

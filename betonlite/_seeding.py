@@ -25,12 +25,13 @@ def seed_generators(seed: int, with_torch: bool = True) -> None:
 
 
 @contextlib.contextmanager
-def borrowing_generators(with_torch: bool = True) -> Iterator[None]:
-    """Keep betonlite's other threads from the generators, and leave them as they were."""
+def borrowing_generators(seed: int, with_torch: bool = True) -> Iterator[None]:
+    """Seed the generators, keep betonlite's other threads from them, and leave them as they were."""
     torch = sys.modules.get("torch") if with_torch else None
     with _generators:
         states = random.getstate(), np.random.get_state(), torch and torch.get_rng_state()  # noqa: NPY002
         try:
+            seed_generators(seed, with_torch)
             yield
         finally:
             random.setstate(states[0])

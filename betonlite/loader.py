@@ -36,10 +36,12 @@ from ._preview.batches import draw_batches
 from ._render.images import StoredImages
 from ._resuming import Place, Progress, parse_state
 from .decoders import SampleIndex
+from .decoders._images import CropDecoder
 from .decoders._targets import Follower
 from .order import OrderOption, QuasiRandom, Random, Sequential, TraversalOrder
 from .reader import Reader
 from .stage import PipelineSpec
+from .transforms import CutMix
 
 __all__ = ["Loader", "OrderOption"]
 __path__: list[str] = []  # lets FFCV's `loader.loader` be imported
@@ -246,16 +248,15 @@ class Loader:
         """A loader like this one, for those of its samples whose value meets `condition`.
 
         The value is one sample's part of what this loader yields under that name, or of the field's default pipeline.
-        Masks and boxes are judged as they are stored.
+        Masks, boxes and labels under CutMix are judged as they are stored.
         """
         if field_name not in (names := [*dict.fromkeys([*self.reader.field_names, *self.pipeline_specs])]):
             raise ValueError(f"{self.fname}: cannot filter by {field_name!r}, only by one of {names}.")
         if self.sampler is not None:
             raise ValueError("A sampler's places would not fit the filtered samples. Filter first, then set `sampler`.")
         scan, spec = copy.copy(self), self.pipeline_specs.get(field_name, PipelineSpec(field_name))
-        if isinstance(spec.decoder, Follower):
-            spec = PipelineSpec(spec.source, copy.copy(spec.decoder), spec.transforms)
-            spec.decoder.follows = False
+        if isinstance(spec.decoder, Follower) or any(isinstance(stage, CutMix) for stage in spec.transforms):
+            spec = PipelineSpec(spec.source, spec.decoder if isinstance(spec.decoder, CropDecoder) else None)
         wanted = {**dict.fromkeys(self.reader.field_names), field_name: spec}
         scan._set_pipelines(wanted if isinstance(spec.source, str) else {**wanted, **self.pipeline_specs})
         scan._order, scan._custom_order, scan.drop_last = OrderOption.SEQUENTIAL, None, False

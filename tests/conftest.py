@@ -26,8 +26,8 @@ def mixed_file(tmp_path_factory):
 def kernels_only(monkeypatch):
     """Fails the test if an image goes through Pillow, which would match Pillow all too well."""
 
-    def refuse(views, number):
-        raise AssertionError(f"the kernels declined sample {views[0].recipe.ids[number]}")
+    def refuse(view, number, decoded):
+        raise AssertionError(f"the kernels declined sample {view.recipe.ids[number]}")
 
     monkeypatch.setattr(cpu, "_through_pillow", refuse)
 

@@ -82,15 +82,34 @@ def test_the_training_loops_own_torch_draws_are_undisturbed(mixed_file):
     assert drawn == [torch.rand(()) for _ in range(500)]
 
 
-def test_threads_share_a_batch_only_where_that_is_safe():
+def test_a_function_that_draws_nothing_leaves_the_loops_generators_alone():
+    random.seed(0)
+    wanted = random.getstate()
+    assert run(IMAGES, t.PerSample(lambda _, look=random.getstate: look() == wanted)).all()
+
+
+def test_threads_share_a_batch_unless_they_would_share_a_generator():
     meeting, threads = threading.Barrier(2, timeout=30), set()
-    assert run(IMAGES, t.PerSample(lambda _: meeting.wait(), parallel=True), num_workers=2).sum() == 8
-    run(IMAGES, t.PerSample(lambda _: threads.add(threading.get_ident()) or 0), num_workers=4)
+    assert run(IMAGES, t.PerSample(lambda _: meeting.wait()), num_workers=2).sum() == 8
+    run(IMAGES, t.PerSample(lambda _: threads.add(threading.get_ident()) or 0, seed_globals=True), num_workers=4)
     assert len(threads) == 1
-    is_parallel = t._per_sample._draws_privately
-    assert is_parallel(v2.Compose([v2.RandomApply([v2.RandAugment()]), v1.ToTensor()]))
-    assert not is_parallel(v2.Compose([v2.RandomApply([v2.Lambda(ImageOps.mirror)])]))
-    assert not is_parallel(v1.RandomOrder([v1.ToTensor()]))
+
+
+class Blurring:
+    def __call__(self, image):
+        return self.radius()
+
+    @staticmethod
+    def radius():
+        return [random.uniform(0, 1) for _ in "x"]
+
+
+def test_use_of_the_global_generators_is_seen():
+    for fn in (Blurring(), v2.RandomApply([v2.Lambda(lambda image: draws_from_all(image))]), v1.RandomOrder([])):
+        assert t.PerSample(v2.Compose([fn])).seed_globals
+    own = np.random.default_rng(0)
+    for fn in (v2.RandomApply([v2.RandAugment()]), v1.ToTensor(), ImageOps.mirror, lambda _: own.random() + np.pi):
+        assert not t.PerSample(v2.Compose([fn])).seed_globals
 
 
 def test_whole_images_of_any_size(mixed_file):
@@ -98,13 +117,16 @@ def test_whole_images_of_any_size(mixed_file):
     images, _ = next(iter(Loader(mixed_file, 50, pipelines={"image": [t.PerSample(recipe), t.ToTensor()]})))
     wanted = np.stack([recipe(Image.fromarray(sample["image"])) for sample in Reader(mixed_file)])
     assert distance(images, wanted).mean() < 0.3
+    stages = [t.PerSample(np.fliplr, "numpy", as_list=True), t.ToTensor()]
+    images, _ = next(iter(Loader(mixed_file, 3, pipelines={"image": stages})))
+    assert [image.size() for image in images] == [(40, 150, 3), (43, 149, 3), (46, 148, 3)]
 
 
 def test_an_error_reaches_the_loop_with_the_samples_id(mixed_file):
     def picky(index):
         return 1 // int(index[0] - 37)
 
-    pipelines = {"image": None, "id": [SampleIndex(), t.PerSample(picky, "numpy", parallel=True)]}
+    pipelines = {"image": None, "id": [SampleIndex(), t.PerSample(picky, "numpy")]}
     with pytest.raises(
         SampleError, match=r"mixed.beton: sample 37, .*PerSample\(picky\) raised ZeroDivisionError"
     ) as caught:
@@ -135,6 +157,7 @@ def test_timm(mixed_file):
         pipelines = {"image": [t.PerSample(recipe)]}
         return list(Loader(mixed_file, 8, workers, seed=0, indices=[3, 4] * 8, pipelines=pipelines))[1][0]
 
+    assert t.PerSample(recipe).seed_globals
     assert first(1).shape == (8, 3, 32, 32)
     assert len(first(1).unique(dim=0)) == 8
     assert torch.equal(first(1), first(4))
@@ -143,7 +166,7 @@ def test_timm(mixed_file):
 def test_albumentations(monkeypatch):
     monkeypatch.setenv("NO_ALBUMENTATIONS_UPDATE", "1")  # or importing it asks PyPI for its version
     library = pytest.importorskip("albumentations", reason="needs albumentations")
-    assert np.array_equal(run(IMAGES, t.PerSample(library.HorizontalFlip(p=1), "numpy")), IMAGES[:, :, ::-1])
+    assert np.array_equal(run(IMAGES, t.PerSample(library.HorizontalFlip(p=1), "tensor")), IMAGES[:, :, ::-1])
     stage = t.PerSample(library.Compose([library.ColorJitter(p=1), library.GaussNoise(p=0.5)]), "numpy")
     got = run(COPIES, stage, num_workers=4)
     assert len(np.unique(got, axis=0)) == 16

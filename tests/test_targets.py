@@ -11,7 +11,7 @@ from torchvision import tv_tensors
 from torchvision.transforms import v2
 from torchvision.transforms.v2 import functional
 
-from betonlite import BetonError, Loader, PipelineSpec, Reader, SampleError, Stage
+from betonlite import BetonError, DatasetWriter, Loader, PipelineSpec, Reader, SampleError, Stage
 from betonlite import transforms as t
 from betonlite._cli import main
 from betonlite.decoders import (
@@ -194,12 +194,16 @@ def test_the_forms_that_a_mask_may_take(path, tmp_path):
     ("format", "value"),
     [
         ("XYXY", {"boxes": torch.tensor([[1, 2, 5, 8.5]]), "labels": torch.tensor([7])}),
+        ("XYXY", (tv_tensors.BoundingBoxes([[1, 2, 4, 6.5]], format="XYWH", canvas_size=(9, 9)), [7])),
         ("xywh", ([[1, 2, 4, 6.5]], [7])),
         (tv_tensors.BoundingBoxFormat.CXCYWH, np.array([[3, 5.25, 4, 6.5, 7]])),
     ],
 )
 def test_the_forms_that_boxes_may_take(path, format, value):
-    reader = Reader(write(path, {"boxes": BoxesField(format)}, [(value,), ([],), ({"boxes": [], "labels": []},)]))
+    samples = [(value,), ([],), ({"boxes": [], "labels": []},), [[4, 4, 4, 4]]]
+    DatasetWriter(path, {"boxes": BoxesField(format)}, num_workers=1).from_iterable(samples)
+    reader = Reader(path)
+    assert len(reader[3]["boxes"]["boxes"]) == 1
     assert {name: part.tolist() for name, part in reader[0]["boxes"].items()} == {
         "boxes": [[1, 2, 5, 8.5]],
         "labels": [7],
@@ -220,7 +224,7 @@ def test_batches_of_no_box_one_box_and_seven(path):
 
 
 def test_filter_sees_the_stored_targets(scenes):
-    loader = Loader(scenes, 4, pipelines={"image": [CROP], "boxes": [BoxesDecoder("image")]})
+    loader = Loader(scenes, 4, pipelines={"image": [CROP], "boxes": [BoxesDecoder("image")], "mask": [t.Convert("i8")]})
     assert loader.filter("boxes", lambda target: len(target["labels"]) == 3).indices.tolist() == list(range(3, 32, 4))
     assert loader.filter("mask", lambda mask: mask.max() == 5).indices.tolist() == list(range(0, 32, 4))
 
@@ -298,6 +302,13 @@ def test_targets_survive_merging_and_may_be_added_later(scenes, tmp_path, capsys
             assert np.array_equal(next(iter(Loader(both, 1)))[1][0], scene(3)[1])
     with pytest.raises(SampleError, match="it is 147x69, but its image is stored at 50x23"):
         next(iter(Loader(both, 1)))
+
+
+def test_boxes_that_missed_the_shrinking_get_a_warning(tmp_path, capsys):
+    images = write(tmp_path / "a.beton", {"image": RGBImageField()}, [scene(3)[0]], max_resolution=50)
+    boxes = write(tmp_path / "b.beton", {"boxes": BoxesField()}, [scene(3)[2]])
+    main(["merge", "--side-by-side", str(images), str(boxes), str(tmp_path / "both.beton")])
+    assert "must be in stored pixels" in capsys.readouterr().err
 
 
 def test_no_damage_to_a_mask_crashes_the_loader(path):

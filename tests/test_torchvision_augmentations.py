@@ -272,6 +272,24 @@ def test_cutmix_after_mixup_and_on_a_gpu(gpu):
         assert all(np.array_equal(torch.as_tensor(own).cpu(), other) for own, other in zip(got, wanted, strict=True))
 
 
+def test_cutmix_or_mixup_for_each_batch(mixed_file):
+    stage, images = (
+        t.CutMix(num_classes=4, mixup_alpha=2),
+        np.eye(4, dtype="f4")[:, None, None].repeat(9, 1).repeat(9, 2),
+    )
+    pipeline = Pipeline({name: [ExternalSource(), stage] for name in ("image", "label")}, seed=0)
+    batches = [pipeline.run(image=images, label=np.arange(4)) for _ in range(200)]
+    assert max(distance(soft, mixed.mean((1, 2))).max() for mixed, soft in batches) < 1e-5
+    assert 75 < sum(np.isin(mixed, (0, 1)).all() for mixed, _ in batches) < 125
+    loader = Loader(mixed_file, 5, pipelines={"image": [ResizeRGBImageDecoder(9), stage], "label": [stage]})
+    assert loader.filter("label", lambda label: label < 4).indices.tolist() == [0, 1, 2, 3]
+
+
+def test_a_transform_that_an_earlier_release_pickled():
+    old = b"cbetonlite.transforms._geometry\nRandomHorizontalFlip\n)\x81(dVflip_prob\nF1.0\nsb."
+    assert np.array_equal(run(IMAGES, pickle.loads(old)), IMAGES[:, :, ::-1])
+
+
 def test_cutmix_mistakes():
     with pytest.raises(ValueError, match="images' pipeline too"):
         run(np.arange(4), t.CutMix(num_classes=4))

@@ -88,7 +88,7 @@ def test_a_users_code_takes_them(file):
     totals, _, _, kept = next(iter(Loader(file, 3, pipelines=pipelines)))
     assert (totals.tolist(), kept.values.max()) == ([200, 0, 18], 3)
     assert only(file, "text", t.PerSample(len), t.ToTensor())[0].tolist() == [0, 9, 300]
-    assert only(file, "text", t.PerSample(str.upper), t.ToTensor())[0] == [text.upper() for text in TEXTS]
+    assert only(file, "text", t.PerSample(str.upper, as_list=True), t.ToTensor())[0] == [text.upper() for text in TEXTS]
     assert only(file, "points", t.PerSample(lambda own: own.sum(0), "tensor"))[0][2].tolist() == [15, 18]
 
 

@@ -72,7 +72,8 @@ def test_views_of_raw_declined_and_huge_images(path, renders):
                 distance(got, crop_and_resize(sample["image"], (0, 0, *sample["image"].shape[:2]), (80, 100))).mean()
                 < 0.6
             )
-    assert set(renders) == {2}
+    assert max(renders) == 2
+    assert np.array_equal(load(path, views)[0], load(path, {"whole": views["whole"]})[0])
 
 
 def test_views_differ_in_dtype_layout_and_device(gpu, mixed_file, renders):

@@ -39,7 +39,10 @@ def draw_batches(
 
 def _tiles(file: BetonFile, trails: Mapping[str, Trail], values: dict[str, Any]) -> list[Tile]:
     captioner = Captioner.of(file)
-    tiles = {name: Tile(_levels(value, trails[name])) for name, value in values.items() if _is_image(value)}
+    images = [
+        name for name, value in values.items() if _is_image(value) and not isinstance(trails[name].decoder, Follower)
+    ]
+    tiles = {name: Tile(_levels(values[name], trails[name])) for name in images}
     if not tiles:
         raise ValueError(f"{file.path}: none of the outputs {list(values)} is an image with 1 or 3 channels.")
     for name, tile in tiles.items():

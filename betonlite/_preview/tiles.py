@@ -47,8 +47,8 @@ class Captioner:
             for corners, label in zip(value["boxes"].tolist(), value["labels"].tolist(), strict=True):
                 tile.boxes.append((corners, label, str(label) if self.field else self._name(label)))
             return True
-        if isinstance(value, np.ndarray) and value.shape == tile.pixels.shape[:2]:
-            tile.masks.append(value)
+        if isinstance(value, np.ndarray) and value.squeeze().shape == tile.pixels[..., 0].squeeze().shape:
+            tile.masks.append(value.reshape(tile.pixels.shape[:2]))
             return True
         return False
 

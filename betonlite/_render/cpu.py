@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -65,18 +66,20 @@ def render_on_cpu(views: Sequence[View], share: Share) -> None:
 
     def work(counter: NDArray[np.int64]) -> None:
         while (declined := workspace.render(jobs, counter, outputs)) >= 0:
-            resized = _through_pillow(views, declined)
-            for at, (view, pixels) in enumerate(zip(views, resized, strict=True), declined * len(views)):
-                size, flip = pixels.shape[:2], view.recipe.flips[declined]
-                jobs[at] = pixels.ctypes.data, pixels.size, 0, False, *size, 0, 0, *size, flip
-            workspace.render(jobs, np.array([len(jobs)], np.int64), outputs, retry=declined)
+            decoded = functools.cache(
+                functools.partial(views[0].recipe.images.decode, int(views[0].recipe.ids[declined]))
+            )
+            for at, view in enumerate(views):  # one by one, since the kernels may yet take some of them
+                job, output = jobs[declined * len(views) + at, None].copy(), outputs[at, None].copy()
+                output["address"] = view.images[declined].ctypes.data
+                if len(views) == 1 or workspace.render(job, np.zeros(1, np.int64), output) >= 0:
+                    pixels, size = _through_pillow(view, declined, decoded), view.images.shape[1:3]
+                    job[0] = pixels.ctypes.data, pixels.size, 0, False, *size, 0, 0, *size, view.recipe.flips[declined]
+                    workspace.render(job, np.zeros(1, np.int64), output)
 
     share(work, sum(view.images.nbytes for view in views) + int(each[0]["size"].sum()))
 
 
-def _through_pillow(views: Sequence[View], number: int) -> list[NDArray[np.uint8]]:
-    whole, resized = views[0].recipe.images.decode(int(views[0].recipe.ids[number])), []
-    for recipe, images, _ in views:
-        part, size = crop(whole, *recipe.boxes[number].tolist()), (images.shape[2], images.shape[1])
-        resized.append(np.asarray(part.resize(size, Image.Resampling[recipe.interpolation.upper()])))
-    return resized
+def _through_pillow(view: View, number: int, decoded: Callable[[], Image.Image]) -> NDArray[np.uint8]:
+    part, (height, width) = crop(decoded(), *view.recipe.boxes[number].tolist()), view.images.shape[1:3]
+    return np.asarray(part.resize((width, height), Image.Resampling[view.recipe.interpolation.upper()]))

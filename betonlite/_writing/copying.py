@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from dataclasses import dataclass
 from typing import Any
 
@@ -86,6 +87,15 @@ class SideBySide:
         names = [name for part in parts for name in part.file.columns]
         if repeated := [name for name in names if names.count(name) > 1]:
             raise FormatError(f"Several of the files have a field {repeated[0]!r}. Give each field its own name.")
+        boxes = [c.schema for part in parts for c in part.file.columns.values() if c.schema.kind == Kind.BOXES]
+        settings = [(part.file.meta.get("write_settings") or {}).get("fields", {}) for part in parts]
+        if any(not schema.image for schema in boxes) and any(
+            image.get("max_resolution") for fields in settings for image in fields.values()
+        ):
+            warnings.warn(
+                "The images were shrunk, but not boxes that were written apart. They must be in stored pixels.",
+                stacklevel=1,
+            )
 
     def fields(self) -> dict[str, Field]:
         return {name: field for part in self._parts for name, field in part.fields().items()}

@@ -17,7 +17,7 @@ from .._kernels.keyed import fill_uniform, key_of
 from .._seeding import borrowing_generators, seed_generators
 from .._text import describe
 from ..errors import SampleError
-from ..fields import Field, JSONField, NDArrayField, RaggedField
+from ..fields import BoxesField, Field, JSONField, NDArrayField, RaggedField
 from ..fields._base import Unusable
 from ..fields._lossless import as_array, is_tensor
 from ..fields._targets import Placed, TargetField
@@ -115,12 +115,13 @@ class Encoder:
         raise first
 
     def _fetch(self, index: int, seed: int) -> Sequence[Any]:
-        with borrowing_generators() if self.is_guest else contextlib.nullcontext():
-            return self._fetch_seeded(index, seed)
+        """Seeded, so that a dataset that draws random numbers gives the same sample in any worker."""
+        if not self.is_guest:
+            seed_generators(seed)
+        with borrowing_generators(seed) if self.is_guest else contextlib.nullcontext():
+            return self._item(index)
 
-    def _fetch_seeded(self, index: int, seed: int) -> Sequence[Any]:
-        # A dataset that draws random numbers then gives the same sample in any worker.
-        seed_generators(seed)
+    def _item(self, index: int) -> Sequence[Any]:
         try:
             sample = self.dataset[index]
         except SampleError:  # it names a sample of the .beton file that is being read
@@ -160,6 +161,8 @@ def _is_bare(sample: Any, name: str, field: Field) -> bool:
     if isinstance(sample, list):
         if len(sample) != 1 or isinstance(field, JSONField) or isinstance(sample[0], int):
             return True
+        if isinstance(field, BoxesField):
+            return isinstance(sample[0], list) and len(sample[0]) > 0 and np.isscalar(sample[0][0])
         if isinstance(field, RaggedField):
             return np.shape(sample[0]) == field.shape
         return isinstance(field, NDArrayField) and (1, *np.shape(sample[0])) == field.shape
@@ -168,7 +171,8 @@ def _is_bare(sample: Any, name: str, field: Field) -> bool:
 
 class _ValuePickler(pickle.Pickler):
     def reducer_override(self, value: Any) -> Any:
-        if is_tensor(value):  # a slice would take all of its tensor along
+        # A slice would take all of its tensor along. torchvision's boxes must keep their format.
+        if is_tensor(value) and not hasattr(value, "format"):
             return np.asarray, (as_array(value),)
         if isinstance(value, memoryview):
             return np.asarray, (np.asarray(value),)

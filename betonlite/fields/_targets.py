@@ -115,7 +115,8 @@ class BoxesField(TargetField):
     the labels. Without labels, they are 0.
 
     Args:
-        format: "XYXY", "XYWH" as in COCO, or "CXCYWH". They are stored and read as XYXY.
+        format: "XYXY", "XYWH" as in COCO, or "CXCYWH". torchvision's BoundingBoxes give their own. All are read
+            as XYXY.
         image, exif_orientation: As for MaskField.
     """
 
@@ -136,15 +137,15 @@ class BoxesField(TargetField):
 
     def _encode(self, value: Any, chance: float) -> bytes:
         value, placement = self._unwrapped(value)
-        given, labels = _boxes_and_labels(value)
+        given, labels, format = _boxes_and_labels(value, self.format)
         first, second = given[:, :2], given[:, 2:]
-        if self.format != "XYXY":
-            first = first - second / 2 if self.format == "CXCYWH" else first
+        if format != "XYXY":
+            first = first - second / 2 if format == "CXCYWH" else first
             second = first + second
         corners = np.stack([first, second], 1)
         if (is_bad := ~(np.isfinite(corners).all((1, 2)) & (first <= second).all(1))).any():
             raise ValueError(
-                f"box {is_bad.argmax()}, {given[is_bad.argmax()].tolist()}, is no finite {self.format} box. "
+                f"box {is_bad.argmax()}, {given[is_bad.argmax()].tolist()}, is no finite {format} box. "
                 "Mend it, or give the field another format"
             )
         boxes = np.zeros(len(corners), BOX)
@@ -168,7 +169,7 @@ def _as_mask(value: Any) -> NDArray[Any]:
     return mask
 
 
-def _boxes_and_labels(value: Any) -> tuple[NDArray[np.float64], NDArray[np.int64]]:
+def _boxes_and_labels(value: Any, format: str) -> tuple[NDArray[np.float64], NDArray[np.int64], str]:
     labels = None
     if isinstance(value, Mapping):
         if "boxes" not in value or not set(value) <= {"boxes", "labels"}:
@@ -176,6 +177,8 @@ def _boxes_and_labels(value: Any) -> tuple[NDArray[np.float64], NDArray[np.int64
         value, labels = value["boxes"], value.get("labels")
     elif isinstance(value, tuple) and len(value) == 2 and as_array(value[0]).shape not in ((4,), (5,)):
         value, labels = value
+    if (format := getattr(getattr(value, "format", None), "name", format)) not in _FORMATS:
+        raise ValueError(f"boxes must be in one of {', '.join(_FORMATS)}, not in {format}. Use RaggedField")
     boxes = as_array(value)
     boxes = boxes if len(np.atleast_1d(boxes)) else np.zeros((0, 4))
     if labels is None and boxes.shape[1:] == (5,):
@@ -185,7 +188,7 @@ def _boxes_and_labels(value: Any) -> tuple[NDArray[np.float64], NDArray[np.int64
         raise ValueError(
             f"expected boxes of shape (N, 4) and labels of shape (N,), got {boxes.shape} and {labels.shape}"
         )
-    return convert(boxes, np.dtype(np.float64)), convert(labels, np.dtype(np.int64))
+    return convert(boxes, np.dtype(np.float64)), convert(labels, np.dtype(np.int64)), format
 
 
 def _placed_corners(corners: NDArray[np.float64], placement: Placement) -> NDArray[np.float64]:

@@ -35,14 +35,14 @@ _ATTEMPTS = 10
 
 
 class _PaddedCrop(Transform):
-    fill: ArrayLike
+    fill: ArrayLike | None
 
     def _plan_crop(self, spec: Spec, size: Size, before: Size, after: Size, mode: str) -> Spec:
         """A random window of `size`, in an image that is padded by (rows, columns) `before` and `after`."""
         self._given, self._size, self._before, self._mode = spec, size, np.array(before), mode
         self._choices = self._before + spec.image_shape[:2] + after - size + 1
         self._padding_mode = mode if any(before + after) else ""
-        self._colour = colour_for(self.fill, spec)
+        self._colour = colour_for(0 if self.fill is None else self.fill, spec)
         self._fill = row_of(self._colour, size[1])
         return with_image_shape(spec, *size, spec.image_shape[2])
 
@@ -99,7 +99,7 @@ class RandomCrop(_PaddedCrop):
         size: int | Sequence[int],
         padding: int | Sequence[int] | None = None,
         pad_if_needed: bool = False,
-        fill: ArrayLike = 0,
+        fill: ArrayLike | None = 0,
         padding_mode: str = "constant",
     ) -> None:
         self.size, self.padding, self.pad_if_needed = size, padding, pad_if_needed

@@ -9,10 +9,11 @@ import torch
 from numpy.typing import NDArray
 
 from .. import _arguments
+from .._kernels.blending import mix_images
 from .._kernels.regions import paste_boxes
 from .._pipeline.stage import Context, Source, Spec, Transform, as_planned, to_tensor, torch_dtype
 from ._batches import beside, channels_last, from_channels_last, from_rows, in_boxes, in_bytes, rows_of_bytes
-from ._mixup import beta_shares, check_labels
+from ._mixup import beta_shares, blend_with_neighbours, check_labels
 
 _SHARES = "a CutMix of images"
 
@@ -26,12 +27,15 @@ class CutMix(Transform):
     Args:
         alpha: The share of an image that is kept is drawn from Beta(alpha, alpha), for each image.
         num_classes: Needed for class numbers.
+        mixup_alpha: If above 0, half of the batches get mixup with this alpha instead, as in timm's and torchvision's
+            recipes. The labels go by the images' alphas.
     """
 
     _shared_draws = "cutmix"
 
-    def __init__(self, *, alpha: float = 1.0, num_classes: int | None = None) -> None:
+    def __init__(self, *, alpha: float = 1.0, num_classes: int | None = None, mixup_alpha: float = 0.0) -> None:
         self.alpha = _arguments.number("alpha", alpha, 0, 1e6)
+        self.mixup_alpha = _arguments.number("mixup_alpha", mixup_alpha, 0, 1e6)
         self.num_classes = None if num_classes is None else _arguments.integer("num_classes", num_classes, 2)
 
     def _moves_pixels(self) -> bool:
@@ -60,6 +64,7 @@ class CutMix(Transform):
 
     def _load(self, spec: Spec) -> None:
         paste_boxes.load()
+        mix_images.load()
 
     def _run(self, batch: Any, context: Context) -> Any:
         return self._mix_labels(to_tensor(batch), context) if self._needs else self._mix_images(batch, context)
@@ -72,6 +77,9 @@ class CutMix(Transform):
         return np.concatenate([corners, np.minimum(centres + halves, size) - corners], 1)
 
     def _mix_images(self, batch: Any, context: Context) -> Any:
+        if self.mixup_alpha and context.uniform(4)[0, 3] < 0.5:
+            shares = context.batch.shared[_SHARES] = beta_shares(self.mixup_alpha, context).astype(np.float32)
+            return blend_with_neighbours(batch, shares, context)
         spec, boxes = context.spec, self._boxes(context)
         context.batch.shared.setdefault(_SHARES, 1 - boxes[:, 2] * boxes[:, 3] / math.prod(spec.image_shape[:2]))
         if (rows := rows_of_bytes(batch, spec)) is not None:

@@ -60,19 +60,23 @@ class ImageMixup(_Mixup):
         mix_images.load()
 
     def _run(self, batch: Any, context: Context) -> Any:
-        spec, shares = context.spec, self._shares(context)
-        takes_kernel = torch_dtype(spec.dtype) == torch.uint8 and len(spec.shape) == 3
-        if takes_kernel and (rows := rows_of_bytes(batch, spec)) is not None:
-            mixed = context.buffer(rows.shape[1:], np.uint8)
-            flat = rows.reshape(len(rows), -1), mixed.reshape(len(rows), -1)
-            context.share(lambda counter: mix_images(*flat, shares, counter), rows.nbytes)
-            return from_rows(mixed, spec)
-        values = to_tensor(batch)
-        own = values.to(torch.promote_types(values.dtype, torch.float32))
-        other = own.roll(1, 0)
-        blended = (own - other) * beside(shares, values).view(-1, *[1] * len(spec.shape)) + other
-        blended = blended if values.is_floating_point() else (blended + 0.5).floor()
-        return as_planned(torch.empty_like(values).copy_(blended), spec)
+        return blend_with_neighbours(batch, self._shares(context), context)
+
+
+def blend_with_neighbours(batch: Any, shares: NDArray[np.float32], context: Context) -> Any:
+    spec = context.spec
+    takes_kernel = torch_dtype(spec.dtype) == torch.uint8 and len(spec.shape) == 3
+    if takes_kernel and (rows := rows_of_bytes(batch, spec)) is not None:
+        mixed = context.buffer(rows.shape[1:], np.uint8)
+        flat = rows.reshape(len(rows), -1), mixed.reshape(len(rows), -1)
+        context.share(lambda counter: mix_images(*flat, shares, counter), rows.nbytes)
+        return from_rows(mixed, spec)
+    values = to_tensor(batch)
+    own = values.to(torch.promote_types(values.dtype, torch.float32))
+    other = own.roll(1, 0)
+    blended = (own - other) * beside(shares, values).view(-1, *[1] * len(spec.shape)) + other
+    blended = blended if values.is_floating_point() else (blended + 0.5).floor()
+    return as_planned(torch.empty_like(values).copy_(blended), spec)
 
 
 class LabelMixup(_Mixup):

@@ -16,6 +16,7 @@ class ModuleWrapper(Transform):
     Pass `moves_pixels=False` if masks and boxes still lie on the images afterwards.
     """
 
+    moves_pixels = True
     _is_foreign = _works_in_place = True
     _declares_output = False
 

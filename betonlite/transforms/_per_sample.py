@@ -19,9 +19,10 @@ from .._pipeline.parts import InParts, map_parts, samples_of
 from .._pipeline.stage import Context, Spec, Transform, to_tensor, torch_dtype
 from .._render.cpu import View, render_on_cpu
 from .._render.recipe import Recipe, alone
-from .._seeding import borrowing_generators, seed_generators
+from .._seeding import borrowing_generators
 from .._text import describe
 from ..errors import SampleError
+from ._global_draws import draws_from_globals
 from ._torch_draws import DrawingFrom
 
 _INPUTS = ("pil", "numpy", "tensor")
@@ -29,15 +30,17 @@ _WORTH_EVERY_THREAD = 1 << 40
 
 
 class PerSample(Transform):
-    """Calls `fn` on each sample, on the loader's threads, and stacks the results, which must be of one shape.
+    """Calls `fn` on each sample, on several of the loader's threads at once, and stacks the results.
 
-    Pillow images and arrays stack as (B, H, W, C), and tensors as they are. Before each call, the seed fixes what
-    `fn` draws from torch, from `random`, from NumPy's global generator, or as an albumentations transform.
+    Pillow images and arrays stack as (B, H, W, C), and tensors as they are. The seed fixes what `fn` draws from torch,
+    or as an albumentations transform.
 
     Args:
-        input: How an image is given: "pil"; "numpy", as (H, W, C); or "tensor", as (C, H, W). Text is always a str.
-        parallel: Whether several threads may call `fn` at once. Then `random` and NumPy are not seeded. By default
-            only torchvision's and albumentations' own transforms run so.
+        input: How an image is given: "pil"; "numpy", as (H, W, C); or "tensor", as (C, H, W). Text is always a str,
+            and albumentations always gets an array.
+        as_list: Whether to yield the results as a list, so that they may be of any shape or type.
+        seed_globals: Whether to seed `random` and NumPy's global generator around each call too. Calls then take
+            turns. By default this is done if the code of `fn` is seen to use them.
         moves_pixels: Pass False if masks and boxes still lie on the images afterwards, so that they may follow.
     """
 
@@ -45,13 +48,23 @@ class PerSample(Transform):
     _declares_output = False
 
     def __init__(
-        self, fn: Callable[..., Any], input: str = "pil", *, parallel: bool | None = None, moves_pixels: bool = True
+        self,
+        fn: Callable[..., Any],
+        input: str = "pil",
+        *,
+        as_list: bool = False,
+        seed_globals: bool | None = None,
+        moves_pixels: bool = True,
     ) -> None:
         if not callable(fn):
             raise TypeError(f"fn must be callable, such as a torchvision transform, not {fn!r}.")
         if input not in _INPUTS:
             raise ValueError(f"input must be one of {', '.join(_INPUTS)}, not {input!r}.")
-        self.fn, self.input, self.parallel, self.moves_pixels = fn, input, parallel, moves_pixels
+        self._is_albumentation = any(kind.__module__.startswith("albumentations.") for kind in type(fn).__mro__)
+        if seed_globals is None:
+            seed_globals = not hasattr(fn, "set_random_seed") and draws_from_globals(fn)
+        self.fn, self.input = fn, "numpy" if self._is_albumentation else input
+        self.as_list, self.seed_globals, self.moves_pixels = as_list, seed_globals, moves_pixels
 
     def _moves_pixels(self) -> bool:
         return self.moves_pixels
@@ -69,9 +82,8 @@ class PerSample(Transform):
             raise TypeError(
                 f"input='pil' needs uint8 images, not {spec.dtype} of shape {spec.shape}. Use 'numpy' or 'tensor'"
             )
-        self._is_albumentation, self._copies = _comes_from(self.fn, "albumentations"), threading.local()
-        self._is_parallel = _draws_privately(self.fn) if self.parallel is None else self.parallel
-        return spec
+        self._copies = threading.local()
+        return InParts((-1,), spec.dtype) if self.as_list else spec
 
     def _load(self, spec: Spec) -> None:
         if -1 in spec.shape and self._is_image:
@@ -81,7 +93,7 @@ class PerSample(Transform):
         samples, seeds = samples_of(batch), (context.uniform(1)[:, 0] * 2**32).astype(np.int64).tolist()
         results: list[Any] = [None] * len(seeds)
         errors: dict[int, Exception] = {}
-        numbers, owns_globals = itertools.count(), not self._is_parallel
+        numbers = itertools.count()
 
         def work(counter: NDArray[np.int64]) -> None:
             generator = torch.Generator()
@@ -90,19 +102,16 @@ class PerSample(Transform):
                 sample = self._as_input(_whole_image(batch, number) if isinstance(batch, Recipe) else samples[number])
                 try:
                     with DrawingFrom(generator.manual_seed(seeds[number] ^ 2)):
-                        if owns_globals:
-                            seed_generators(seeds[number], with_torch=False)
                         result = self._call(sample, seeds[number])
-                    results[number] = np.asarray(result) if isinstance(result, Image.Image) else result
+                    results[number] = self._as_output(result)
                 except Exception as error:
                     errors[number] = error
 
-        with borrowing_generators(with_torch=False) if owns_globals else contextlib.nullcontext():
-            context.share(work, 0 if owns_globals else _WORTH_EVERY_THREAD)
+        context.share(work, 0 if self.seed_globals else _WORTH_EVERY_THREAD)
         if errors:
             first = min(errors)
             raise self._error(context, first, f"raised {describe(errors[first])}.") from errors[first]
-        return self._stacked(results, context)
+        return results if self.as_list else self._stacked(results, context)
 
     def _as_input(self, sample: Any) -> Any:
         if self._is_image and self._given.channels_first != (self.input == "tensor"):
@@ -114,30 +123,35 @@ class PerSample(Transform):
             return np.ascontiguousarray(sample) if self._is_image else sample
         return Image.fromarray(sample[..., 0] if sample.shape[2:] == (1,) else sample)
 
+    def _as_output(self, result: Any) -> Any:
+        """An array in a list must be one that torch can take: writable, and with no reversed axis."""
+        if not isinstance(result, Image.Image | np.ndarray):
+            return result
+        return np.array(result, order="C") if self.as_list else np.asarray(result)
+
     def _call(self, sample: Any, seed: int) -> Any:
-        if not self._is_albumentation:
-            return self.fn(sample)
-        if not hasattr(self._copies, "fn"):  # it keeps its generators, and its last draw, in itself
-            self._copies.fn = copy.deepcopy(self.fn)
-        if hasattr(self._copies.fn, "set_random_seed"):
-            self._copies.fn.set_random_seed(seed)
-        return self._copies.fn(image=np.asarray(sample))["image"]
+        with borrowing_generators(seed, with_torch=False) if self.seed_globals else contextlib.nullcontext():
+            if not self._is_albumentation:
+                return self.fn(sample)
+            if not hasattr(self._copies, "fn"):  # it keeps its generators, and its last draw, in itself
+                self._copies.fn = copy.deepcopy(self.fn)
+            if hasattr(self._copies.fn, "set_random_seed"):
+                self._copies.fn.set_random_seed(seed)
+            return self._copies.fn(image=sample)["image"]
 
     def _stacked(self, results: list[Any], context: Context) -> Any:
         forms = [_form_of(result) for result in results]
-        if isinstance(self._given, InParts) and (None in forms or len(set(forms)) > 1):
-            return results
         for number, form in enumerate(forms):
             if form is None:
                 raise self._error(
                     context,
                     number,
-                    f"returned {type(results[number]).__name__}. Return an image, an array, a tensor or a number.",
+                    f"returned {type(results[number]).__name__}. To keep such values, pass as_list=True.",
                 )
             if form != forms[0]:
                 shapes = f"{form[1]} of shape {form[0]}, but {forms[0][1]} of shape {forms[0][0]}"  # type: ignore[index]
                 raise self._error(
-                    context, number, f"returned {shapes} for another sample. End it with a crop or a resize."
+                    context, number, f"returned {shapes} for another sample. End it with a crop, or pass as_list=True."
                 )
         if isinstance(results[0], torch.Tensor):
             return torch.stack([result.detach().as_subclass(torch.Tensor) for result in results])
@@ -168,19 +182,3 @@ def _form_of(result: Any) -> tuple[tuple[int, ...], Any] | None:
     if isinstance(result, np.ndarray | np.generic | int | float) and np.asarray(result).dtype.kind in "biufc":
         return np.shape(result), np.asarray(result).dtype
     return None
-
-
-def _comes_from(fn: Any, package: str) -> bool:
-    return any(kind.__module__.partition(".")[0] == package for kind in type(fn).__mro__)
-
-
-def _draws_privately(fn: Any) -> bool:
-    """Whether it is known to keep no state that threads share, and to leave `random` and NumPy's generator alone."""
-    package, name = type(fn).__module__.partition(".")[0], type(fn).__name__
-    if package == "albumentations":
-        is_known = hasattr(fn, "set_random_seed")
-    else:  # the first API's RandomChoice and RandomOrder use `random`
-        is_known = package == "torchvision" and (
-            ".v2" in type(fn).__module__ or name not in ("RandomChoice", "RandomOrder")
-        )
-    return is_known and name != "Lambda" and all(map(_draws_privately, getattr(fn, "transforms", ())))
