@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, fields, replace
+from dataclasses import asdict, dataclass, fields
 from typing import Any
 
 from . import _arguments
@@ -42,13 +42,14 @@ class Progress:
     def begin(self, place: Place, schedule: Schedule) -> Any:
         """Returns the function through which an iterator reports its batches. Only the latest one's counts."""
         self.place, self.next_epoch, self._latest = place, place.epoch + 1, (token := object())
+        rest = place.order, place.ranks, place.window_bytes
 
         def on_progress(batches: int, has_stopped: bool) -> None:
             if self._latest is token:
                 position, self.is_resuming = schedule.position_after(batches), False
                 # With unequal shares, another rank may still have a step to take.
                 is_over = batches == schedule.batches and (schedule.pads or has_stopped or position >= schedule.length)
-                self.place = Place(place.epoch + 1) if is_over else replace(place, position=position)
+                self.place = Place(place.epoch + 1) if is_over else Place(place.epoch, position, *rest)
 
         return on_progress
 

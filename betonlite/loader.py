@@ -196,7 +196,7 @@ class Loader:
             self.code = None
         if self.verify:
             checksum_ranges.load()
-        routes, self._meter = self._plan(place.epoch, schedule), Meter()
+        routes, self._meter = self._plan(place.epoch, schedule), Meter(self._meter)
         check = self.reader._file.check_samples if self.verify else None
         plan = Plan(schedule, routes, list(self.pipeline_specs), self._reading(schedule), check, self._meter)
         threads = _arguments.worker_count(self.num_workers)
@@ -359,7 +359,9 @@ class Loader:
         file, specs = self.reader._file, self.pipeline_specs.values()
         read = {s.source for s in specs if isinstance(s.source, str) and not isinstance(s.decoder, SampleIndex)}
         if self.os_cache or not any(file.columns[name].schema.has_pointer for name in read):
-            return Advising(file.data, functools.partial(file.spans, read), schedule, self.batches_ahead + 1)
+            return Advising(
+                file.data, functools.partial(file.spans, read), schedule, self.batches_ahead + 1, self._meter
+            )
         # Whole samples, so that neighbours join into one request.
         return Caching(file.data, functools.partial(file.spans, file.columns), schedule, self.cache_bytes)
 

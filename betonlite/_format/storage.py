@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import abc
 import contextlib
+import functools
 import mmap
 import os
 import threading
@@ -31,6 +32,11 @@ class Storage(abc.ABC):
     """Safe to share between threads. The ranges that it is given must lie within the file."""
 
     whole: NDArray[np.uint8] | None = None  # if it is one mapping
+
+    @functools.cached_property
+    def address(self) -> int:
+        """Of `whole`, or 0."""
+        return 0 if self.whole is None else int(self.whole.ctypes.data)
 
     @abc.abstractmethod
     def __len__(self) -> int: ...

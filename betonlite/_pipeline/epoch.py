@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import os
 import time
@@ -37,7 +36,7 @@ class EpochIterator:
         self._count, self._next, self._meter, self._on_progress = plan.schedule.batches, 0, plan.meter, on_progress
         self._delivered = 0
         # The threads must hold no reference to this object, or it could never be collected.
-        produce = functools.partial(_prepare, plan)
+        produce = functools.partial(plan.meter.watched, _prepare, plan)
         self._executor = Executor(produce, self._count, min(threads, plan.schedule.samples), ahead)
         self._finaliser = weakref.finalize(self, _close, plan.reading, self._executor, os.getpid())
         self._executor.start()
@@ -82,8 +81,10 @@ def _close(reading: Advising | Caching, executor: Executor, process: int) -> Non
 
 def _prepare(plan: Plan, number: int, executor: Executor) -> Prepared:
     ids, positions = plan.schedule.batch(number)
-    with contextlib.ExitStack() as stack:
-        data = plan.meter.timed(READING, stack.enter_context, plan.reading.for_batch(number))
+    data = plan.meter.timed(READING, plan.reading.begin, number)
+    try:
         if plan.check:
             plan.meter.timed("verifying", plan.check, ids, None, data)
         return Prepared(plan.routes, plan.outputs, Batch(ids, positions, executor, plan.meter, data))
+    finally:
+        plan.reading.end(number, data)

@@ -1,7 +1,8 @@
 """Threads that make batches ahead of the training loop.
 
 One thread owns each batch, and runs its Python. It shares the heavy steps with threads that are idle, so any
-number of cores can work on the few batches in flight.
+number of cores can work on the few batches in flight. Each thread that joins needs the GIL for a moment, so a thread
+would rather start a batch than help, and helpers spread over the batches.
 """
 
 from __future__ import annotations
@@ -15,9 +16,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .._render.recipe import Work
+from .._render.recipe import Work, alone
 
 _BYTES_PER_THREAD = 1 << 18  # less work than this does not repay waking a thread
+_HELPERS_ALWAYS_ALLOWED = 7
 _PAST_THE_END = 1 << 62
 
 
@@ -42,6 +44,7 @@ class Executor:
         self._started, self._allowed = 0, min(ahead, count)
         self._results: dict[int, tuple[Any, BaseException | None]] = {}
         self._shared: list[_Shared] = []
+        self._most_helpers = min(threads, max(_HELPERS_ALWAYS_ALLOWED, -(-threads // max(ahead, 1))))
         self._is_closed, self._process = False, os.getpid()
         lock = threading.RLock()  # a finaliser may close us on a thread that holds it
         self._work_arrived, self._work_done = threading.Condition(lock), threading.Condition(lock)
@@ -72,7 +75,9 @@ class Executor:
 
     def share(self, work: Work, size: int, items: int) -> None:
         """Run `work` here, and on as many idle threads as its `size` in bytes and its `items` can keep busy."""
-        shared = _Shared(work, min(size // _BYTES_PER_THREAD, items - 1))
+        if size < _BYTES_PER_THREAD:
+            return alone(work, size)
+        shared = _Shared(work, min(size // _BYTES_PER_THREAD, items - 1, self._most_helpers))
         with self._work_arrived:
             if self._is_closed:
                 raise Closed
@@ -122,12 +127,12 @@ class Executor:
             while True:
                 if self._is_closed:
                     return False
-                shared, number = next((shared for shared in self._shared if shared.wanted > 0), None), self._started
+                if (number := self._started) < self._allowed:
+                    self._started, shared = number + 1, None
+                    break
+                shared = next((shared for shared in self._shared if shared.wanted > 0), None)
                 if shared is not None:
                     shared.wanted, shared.active = shared.wanted - 1, shared.active + 1
-                    break
-                if number < self._allowed:
-                    self._started += 1
                     break
                 self._work_arrived.wait(1)  # a finaliser on this very thread may have closed us just now
         if shared is not None:

@@ -2,12 +2,16 @@
 
 from __future__ import annotations
 
+import sys
 import threading
 import time
 from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, TypeVar
+
+if sys.platform != "win32":
+    import resource
 
 _Result = TypeVar("_Result")
 READING = "reading"
@@ -64,41 +68,51 @@ def decoding(output: str) -> str:
 
 
 class Meter:
-    def __init__(self) -> None:
+    """Each thread adds to rows of its own, since a lock would have them queue for the GIL."""
+
+    def __init__(self, previous: Meter | None = None) -> None:
+        self._samples: int = 0
+        self._waiting = 0.0
         self._started = self._latest = time.perf_counter()
-        self._disk_at_start = self._disk = _disk_bytes()
-        self._samples, self._waiting = 0, 0.0
-        self._totals: dict[tuple[str, int], list[float]] = {}  # seconds in all, and blocked
+        self._disk_at_start = self._disk = _disk_use()
+        self._was_cached = previous is not None and previous._samples > 0 and previous._disk == previous._disk_at_start
+        self._seconds: dict[tuple[str, int], float] = {}
+        self._blocked: dict[int, float] = {}
+
+    @property
+    def is_all_cached(self) -> bool:
+        """Whether the process has needed no disk in this epoch, nor in the one before."""
+        return self._was_cached and self._disk == self._disk_at_start
 
     def timed(self, name: str, work: Callable[..., _Result], *arguments: Any) -> _Result:
-        started, worked = time.perf_counter(), time.thread_time()
+        started, row = time.perf_counter(), (name, threading.get_ident())
         result = work(*arguments)
-        took, worked = time.perf_counter() - started, time.thread_time() - worked
-        # A row for each thread: a lock would have them queue for the GIL.
-        totals = self._totals.setdefault((name, threading.get_ident()), [0.0, 0.0])
-        totals[0] += took
-        totals[1] += max(took - worked, 0)
+        self._seconds[row] = self._seconds.get(row, 0.0) + time.perf_counter() - started
+        return result
+
+    def watched(self, work: Callable[..., _Result], *arguments: Any) -> _Result:
+        """Count the time in it for which this thread had no core."""
+        idle, row = time.perf_counter() - time.thread_time(), threading.get_ident()
+        result = work(*arguments)
+        self._blocked[row] = self._blocked.get(row, 0.0) + max(time.perf_counter() - time.thread_time() - idle, 0)
         return result
 
     def delivered(self, samples: int, asked_at: float) -> None:
-        self._latest, self._disk = time.perf_counter(), _disk_bytes()
+        self._latest, self._disk = time.perf_counter(), _disk_use()
         self._samples, self._waiting = self._samples + samples, self._waiting + self._latest - asked_at
 
     def stats(self) -> Stats:
-        totals, by_stage = self._totals.copy(), defaultdict[str, float](float)
-        for (name, _), row in totals.items():
-            by_stage[name] += row[0]
-        stages, blocked = (
-            dict(sorted(by_stage.items(), key=lambda item: -item[1])),
-            sum(row[1] for row in totals.values()),
-        )
-        seconds, disk_bytes = self._latest - self._started, self._disk - self._disk_at_start
+        by_stage = defaultdict[str, float](float)
+        for (name, _), took in self._seconds.copy().items():
+            by_stage[name] += took
+        stages, blocked = dict(sorted(by_stage.items(), key=lambda item: -item[1])), sum(self._blocked.copy().values())
+        seconds, disk_bytes = self._latest - self._started, self._disk[0] - self._disk_at_start[0]
         return Stats(self._samples, seconds, self._waiting, stages, blocked, disk_bytes)
 
 
-def _disk_bytes() -> int:
-    try:
-        import resource
-    except ImportError:
-        return 0
-    return 512 * resource.getrusage(resource.RUSAGE_SELF).ru_inblock
+def _disk_use() -> tuple[int, int]:
+    """The bytes that this process has read from storage, and its page faults that waited for any."""
+    if sys.platform == "win32":
+        return 0, 0
+    usage = resource.getrusage(resource.RUSAGE_SELF)
+    return 512 * usage.ru_inblock, usage.ru_majflt

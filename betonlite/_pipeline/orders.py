@@ -95,8 +95,9 @@ class Schedule:
         return self.between(number * self.batch_size, min((number + 1) * self.batch_size, self.samples))
 
     def between(self, first: int, stop: int) -> tuple[Numbers, Numbers]:
-        positions = self.start + np.arange(first, stop, dtype=np.int64) * self.ranks + self.rank
-        return self.ids_at(positions % max(self.length, 1)), positions
+        first, stop = (self.start + self.rank + self.ranks * step for step in (first, stop))
+        positions = np.arange(first, stop, self.ranks, dtype=np.int64)
+        return self.ids_at(positions if stop <= self.length else positions % max(self.length, 1)), positions
 
     def position_after(self, batches: int) -> int:
         """The first position that no rank has taken, once each has taken so many batches."""

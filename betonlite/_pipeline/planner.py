@@ -112,6 +112,8 @@ class Planner:
         given, flow = flow.spec, replace(flow, spec=plan_stage(stage, flow.spec, self.source))
         if flow.render:
             step, flow = self._step(stage, stage._fuse, flow)
+            if type(stage)._fuse is Transform._fuse:  # the spec says all that it does
+                return self._route(steps, rest, flow)
         else:
             stage._load(given)
             run: _Run = stage._run

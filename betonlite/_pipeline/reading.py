@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import contextlib
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,6 +14,7 @@ from .._format.storage import Fetched, Storage
 from .._kernels.paging import call_for_ranges
 from .buffers import BufferPool
 from .executor import Closed
+from .meter import Meter
 from .orders import Numbers, Schedule, cut_into_windows
 
 Spans = Callable[[Numbers], tuple[Numbers, Numbers]]  # from ids to the start and size of what is read of each
@@ -24,21 +25,26 @@ _READERS = 4  # network storage needs several requests in flight
 
 
 class Advising:
-    """Through the page cache, which is told of each batch `ahead` batches early."""
+    """Through the page cache, which is told of each batch `ahead` batches early, unless it has all the data already."""
 
-    def __init__(self, data: Storage, spans: Spans, schedule: Schedule, ahead: int) -> None:
-        self._data, self._spans, self._schedule, self._ahead = data, spans, schedule, ahead
+    def __init__(self, data: Storage, spans: Spans, schedule: Schedule, ahead: int, meter: Meter) -> None:
+        self._data, self._spans, self._schedule, self._ahead, self._meter = data, spans, schedule, ahead, meter
         self._is_worthwhile = schedule.samples > 0 and spans(schedule.batch(0)[0])[1].mean() >= _WORTH_ADVICE
+        self._unadvised, self._claiming = 0, threading.Lock()
         if self._is_worthwhile:
             call_for_ranges.load()
 
-    @contextlib.contextmanager
-    def for_batch(self, number: int) -> Iterator[Storage]:
-        coming = [number] * (number < self._ahead) + [number + self._ahead]
-        for batch in coming if self._is_worthwhile else ():
-            if batch < self._schedule.batches:
+    def begin(self, number: int) -> Storage:
+        if self._is_worthwhile and not self._meter.is_all_cached:
+            with self._claiming:
+                first = max(self._unadvised, number - self._ahead)
+                self._unadvised = stop = max(min(number + self._ahead + 1, self._schedule.batches), first)
+            for batch in range(first, stop):
                 self._data.expect(*self._spans(self._schedule.batch(batch)[0]))
-        yield self._data
+        return self._data
+
+    def end(self, number: int, data: Storage) -> None:
+        pass
 
     def close(self) -> None:
         pass
@@ -116,9 +122,9 @@ class Caching:
         self._thread = threading.Thread(target=self._read, name="betonlite-reader", daemon=True)
         self._thread.start()
 
-    @contextlib.contextmanager
-    def for_batch(self, number: int) -> Iterator[Storage]:
-        wanted = range(self._spans[0][number], self._spans[1][number] + 1)
+    def begin(self, number: int) -> Storage:
+        """The batch's bytes, which hold until `end`."""
+        wanted = self._windows_of(number)
         with self._changed:
             # A batch that is larger than the budget reads the rest for itself.
             self._changed.wait_for(
@@ -128,17 +134,19 @@ class Caching:
                 raise Closed
             if not all(at in self._windows for at in wanted[:2]) and self._error:
                 raise self._error
-            resident = _Resident(self._data, [self._windows[at] for at in wanted[:2]])
-        try:
-            yield resident
-        finally:
-            resident._windows = []  # so that their memory is free for the next, as soon as they are dropped
-            with self._changed:
-                self._users[wanted] -= 1
-                for at in wanted:
-                    if not self._users[at]:
-                        self._windows.pop(at, None)
-                self._changed.notify_all()
+            return _Resident(self._data, [self._windows[at] for at in wanted[:2]])
+
+    def end(self, number: int, data: Any) -> None:
+        data._windows, wanted = [], self._windows_of(number)  # their memory is free as soon as they are dropped
+        with self._changed:
+            self._users[wanted] -= 1
+            for at in wanted:
+                if not self._users[at]:
+                    self._windows.pop(at, None)
+            self._changed.notify_all()
+
+    def _windows_of(self, number: int) -> range:
+        return range(self._spans[0][number], self._spans[1][number] + 1)
 
     def close(self) -> None:
         with self._changed:

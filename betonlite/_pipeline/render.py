@@ -8,8 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from .._kernels.render import render_jobs
-from .._render.cpu import View, render_on_cpu
+from .._render.cpu import View, load_renderer, render_on_cpu
 from .._render.images import HeldImages
 from .._render.recipe import ELEMENTS, Recipe
 from ..cuda._renderer import GpuRenderer
@@ -36,7 +35,7 @@ class Render(Transform):
         self._renderer, self._waits = renderer, waits_for_others
 
     def _plan(self, spec: Spec) -> Spec:
-        render_jobs.load()
+        load_renderer()
         return spec
 
     def _run(self, batch: Recipe, context: Context) -> Any:
@@ -57,7 +56,10 @@ def _on_cpu(recipe: Recipe, context: Context) -> Unrendered:
         view = View(recipe, levels.numpy(), torch.uint8)
         return Unrendered(view, lambda: _in_flight(upload_levels(levels, recipe, dtype, device), spec), context)
     images = context.buffer(spec.image_shape, ELEMENTS[dtype][1])
-    result = _laid_out(torch.from_numpy(images).view(dtype), spec) if isinstance(spec.dtype, torch.dtype) else images
+    result: Any = images
+    if isinstance(spec.dtype, torch.dtype):  # with one call to torch, as each gives up the GIL
+        result = torch.from_numpy(images.transpose(0, 3, 1, 2) if spec.channels_first else images)
+        result = result.view(dtype) if dtype == torch.bfloat16 else result
     return Unrendered(View(recipe, images, dtype), lambda: result, context)
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import abc
+import functools
 import threading
 from collections.abc import Hashable, Mapping
 from dataclasses import dataclass, field, replace
@@ -99,7 +100,7 @@ class FileSource(Source):
     handler: Any  # the Field
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Batch:
     """Which samples to load, who helps, and what the pipelines have made of them so far."""
 
@@ -112,7 +113,7 @@ class Batch:
     shared: dict[Any, Any] = field(default_factory=dict)  # for stages that stand in several pipelines
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class Context:
     """What one stage knows of one batch."""
 
@@ -152,7 +153,7 @@ class Context:
             if threading.get_ident() == owner:  # whose whole step is being timed
                 work(counter)
             else:
-                self.batch.meter.timed(self.label, work, counter)
+                self.batch.meter.watched(self.batch.meter.timed, self.label, work, counter)
 
         self.batch.executor.share(timed, size, len(self.ids))
 
@@ -229,8 +230,11 @@ class Transform(_AnyStage, abc.ABC):
 
 
 def torch_dtype(dtype: DTypeLike | torch.dtype) -> torch.dtype:
-    if isinstance(dtype, torch.dtype):
-        return dtype
+    return dtype if isinstance(dtype, torch.dtype) else _twin_of(np.dtype(dtype))
+
+
+@functools.cache
+def _twin_of(dtype: np.dtype[Any]) -> torch.dtype:
     return torch.from_numpy(np.empty(0, dtype)).dtype
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import struct
 import threading
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
@@ -13,10 +14,11 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from .._kernels import store
-from .._kernels.canvas import DECLINED, DONE
+from .._kernels.canvas import DECLINED, DONE, JOB
 from .._kernels.jpeg_state import new_jpeg_state
 from .._kernels.render import render_jobs
 from .._pillow import crop
+from .jobs import locate_images, place_boxes, whole_boxes
 from .recipe import ELEMENTS, INTERPOLATIONS, Recipe, Share
 
 
@@ -52,17 +54,11 @@ workspace = _Workspace()
 
 def render_on_cpu(views: Sequence[View], share: Share) -> None:
     """Fill each view's array. All are of the same images in the same order, and each image is decoded once."""
-    outputs = np.zeros(len(views), store.OUTPUT)
-    for at, (recipe, images, dtype) in enumerate(views):
-        kinds = ELEMENTS[dtype][0], INTERPOLATIONS[recipe.interpolation]
-        outputs[at] = images.ctypes.data, *images.shape[1:3], *kinds, 0, 1
-        if recipe.means is not None:
-            outputs["means"][at].reshape(-1, 3)[:], outputs["scales"][at].reshape(-1, 3)[:] = (
-                recipe.means,
-                recipe.scales,
-            )
-    each = [view.recipe.jobs() for view in views]
-    jobs = np.stack(each, 1).ravel() if len(each) > 1 else each[0]
+    jobs, size = np.empty(len(views) * len(views[0].images), JOB), 0
+    for at, (recipe, images, _) in enumerate(views):
+        stored = place_boxes(recipe.images.locate(recipe.ids), recipe.boxes, recipe.flips, jobs, at)
+        size += images.nbytes + (0 if at else stored)
+    outputs = np.frombuffer(bytearray().join(map(_output_of, views)), store.OUTPUT)
 
     def work(counter: NDArray[np.int64]) -> None:
         while (declined := workspace.render(jobs, counter, outputs)) >= 0:
@@ -77,7 +73,22 @@ def render_on_cpu(views: Sequence[View], share: Share) -> None:
                     job[0] = pixels.ctypes.data, pixels.size, 0, False, *size, 0, 0, *size, view.recipe.flips[declined]
                     workspace.render(job, np.zeros(1, np.int64), output)
 
-    share(work, sum(view.images.nbytes for view in views) + int(each[0]["size"].sum()))
+    share(work, size)
+
+
+def _output_of(view: View) -> bytes:
+    """An OUTPUT record. Packing it takes a tenth of the time that assigning to one does."""
+    recipe, images, dtype = view
+    kinds = ELEMENTS[dtype][0], INTERPOLATIONS[recipe.interpolation]
+    fixed = struct.pack("=5q", images.ctypes.data, images.shape[1], images.shape[2], *kinds)
+    if recipe.means is None or recipe.scales is None:
+        return fixed.ljust(store.OUTPUT.itemsize, b"\0")
+    return fixed + b"".join(part.tobytes() * (store.PERIOD // len(part)) for part in (recipe.means, recipe.scales))
+
+
+def load_renderer() -> None:
+    for kernel in (render_jobs, locate_images, whole_boxes, place_boxes):
+        kernel.load()
 
 
 def _through_pillow(view: View, number: int, decoded: Callable[[], Image.Image]) -> NDArray[np.uint8]:

@@ -18,6 +18,7 @@ from .._format.file import BetonFile
 from .._format.images import read_image
 from .._format.storage import Storage
 from .._kernels.canvas import JOB
+from .jobs import locate_images
 
 
 class Images(abc.ABC):
@@ -36,7 +37,7 @@ class Images(abc.ABC):
 
     @abc.abstractmethod
     def locate(self, ids: Ids) -> NDArray[Any]:
-        """A new JOB for each image, with no box or flip yet."""
+        """A JOB for each image, whose box and flip mean nothing yet. It must not be changed."""
 
     @abc.abstractmethod
     def decode(self, sample: int) -> Image.Image:
@@ -49,7 +50,7 @@ class Images(abc.ABC):
 
 class StoredImages(Images):
     def __init__(self, file: BetonFile, column: Column, data: Storage | None = None) -> None:
-        self._file, self._column, self._data = file, column, data or file.data
+        self._file, self._column, self._data = file, column, file.data if data is None else data
 
     def fetch(self, ids: Ids, data: Storage | None) -> Images:
         return _FetchedImages(self._file, self._column, data, ids)
@@ -59,9 +60,11 @@ class StoredImages(Images):
 
     def locate(self, ids: Ids) -> NDArray[Any]:
         """Until they are fetched, an address is an offset in the file."""
-        jobs = np.zeros(len(ids), JOB)
-        jobs["address"], jobs["size"], jobs["index_size"] = self._column.extents(ids)
-        jobs["height"], jobs["width"], jobs["is_jpeg"] = self.shapes(ids)
+        return self._located(ids, 0)
+
+    def _located(self, ids: Ids, file_address: int) -> NDArray[Any]:
+        jobs = np.empty(len(ids), JOB)
+        locate_images(self._column.cells, self._column.seek_entries, ids, file_address, jobs)
         return jobs
 
     def decode(self, sample: int) -> Image.Image:
@@ -77,17 +80,13 @@ class _FetchedImages(StoredImages):
 
     def __init__(self, file: BetonFile, column: Column, data: Storage | None, ids: Ids) -> None:
         super().__init__(file, column, data)
-        self._ids, self._jobs = ids, StoredImages(file, column).locate(ids)
-        jobs = self._jobs
-        jobs["address"], self._owner = self._data.fetch(jobs["address"], jobs["size"] + jobs["index_size"])
-
-    def shapes(self, ids: Ids) -> ImageShapes:
-        jobs = self._jobs if ids is self._ids else self.locate(ids)
-        return ImageShapes(jobs["height"], jobs["width"], jobs["is_jpeg"] != 0)
+        self._ids, self._jobs = ids, (jobs := self._located(ids, self._data.address))
+        if not self._data.address:
+            jobs["address"], self._owner = self._data.fetch(jobs["address"], jobs["size"] + jobs["index_size"])
 
     def locate(self, ids: Ids) -> NDArray[Any]:
         if ids is self._ids:
-            return self._jobs.view(np.int64).copy().view(JOB)  # far faster than a copy by field
+            return self._jobs
         order = np.argsort(self._ids)
         return self._jobs[order[np.searchsorted(self._ids, ids, sorter=order)]]
 

@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 
 from .._kernels import store, taps
+from .._kernels.canvas import JOB
 from .images import Images
+from .jobs import place_boxes
 
 INTERPOLATIONS = {"bilinear": taps.BILINEAR, "bicubic": taps.BICUBIC, "nearest": taps.NEAREST}
 # The kernels' name for each dtype that they write, and the array that holds it. NumPy has no bfloat16.
@@ -33,8 +34,7 @@ def alone(work: Work, size: int) -> None:
     work(np.zeros(1, np.int64))
 
 
-@dataclass(frozen=True)
-class Recipe:
+class Recipe(NamedTuple):
     """Crop, resize, flip, then normalise. The output's size, dtype and layout are in the planned spec."""
 
     images: Images
@@ -46,9 +46,8 @@ class Recipe:
     scales: NDArray[np.float32] | None = None
 
     def jobs(self) -> NDArray[Any]:
-        jobs = self.images.locate(self.ids)
-        jobs["top"], jobs["left"], jobs["box_height"], jobs["box_width"] = self.boxes.T
-        jobs["flip"] = self.flips
+        jobs = np.empty(len(self.ids), JOB)
+        place_boxes(self.images.locate(self.ids), self.boxes, self.flips, jobs, 0)
         return jobs
 
     def resized_only(self, numbers: NDArray[np.intp]) -> Recipe:

@@ -16,6 +16,7 @@ from .._kernels.crops import random_resized_boxes
 from .._pipeline.following import crops_of
 from .._pipeline.stage import Context, Decoder, Source, Spec
 from .._render.images import Images
+from .._render.jobs import whole_boxes
 from .._render.recipe import INTERPOLATIONS, Recipe
 from ..cuda._devices import check_device, cpu_or_cuda
 from ..cuda._options import BACKENDS, GpuOptions
@@ -66,8 +67,8 @@ class _ImageDecoder(Decoder):
 
     def _run(self, context: Context) -> Recipe:
         images = context.source.images.fetch(context.ids, context.batch.data)
-        boxes = context.batch.shared[crops_of(context.key)] = np.zeros((len(context.ids), 4), np.int64)
-        boxes[:, 2], boxes[:, 3], _ = images.shapes(context.ids)
+        boxes = context.batch.shared[crops_of(context.key)] = np.empty((len(context.ids), 4), np.int64)
+        whole_boxes(images.locate(context.ids), boxes)
         self._crop(boxes, context)
         return Recipe(images, context.ids, boxes, self._interpolation, np.zeros(len(boxes), bool))
 

@@ -43,7 +43,8 @@ def from_rows(rows: NDArray[np.uint8], spec: Spec) -> Any:
     shape = (len(rows), *spec.image_shape)
     if isinstance(spec.dtype, torch.dtype):
         return from_channels_last(torch.from_numpy(rows).view(spec.dtype).view(shape), spec)
-    return from_channels_last(torch.from_numpy(rows.view(spec.dtype).reshape(shape)), spec)
+    images = rows.view(spec.dtype).reshape(shape)
+    return images.transpose(0, 3, 1, 2) if spec.channels_first else images
 
 
 def beside(values: NDArray[Any] | torch.Tensor, batch: torch.Tensor) -> torch.Tensor:

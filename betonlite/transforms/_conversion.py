@@ -49,7 +49,9 @@ class ToTorchImage(Transform):
         return self.channels_last
 
     def _run(self, batch: Any, context: Context) -> torch.Tensor:
-        images = to_tensor(batch) if self._given.channels_first else to_tensor(batch).permute(0, 3, 1, 2)
+        if not self._given.channels_first:
+            batch = batch.transpose(0, 3, 1, 2) if isinstance(batch, np.ndarray) else batch.permute(0, 3, 1, 2)
+        images = to_tensor(batch)
         return images if self.channels_last else _output_like(images, context, keep_layout=False).copy_(images)
 
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -14,11 +13,10 @@ from .. import _arguments
 from .._format.records import MAX_SIDE
 from .._kernels.crops import random_resized_boxes
 from .._kernels.regions import PADDING_MODES, take_windows
-from .._kernels.render import render_jobs
 from .._pipeline.geometry import Move, Size, nearest_pixels, whole
 from .._pipeline.render import lift
 from .._pipeline.stage import Context, Spec, Transform, torch_dtype
-from .._render.cpu import View, render_on_cpu
+from .._render.cpu import View, load_renderer, render_on_cpu
 from ._batches import (
     beside,
     channels_last,
@@ -147,7 +145,7 @@ class RandomResizedCrop(Transform):
     def _load(self, spec: Spec) -> None:
         random_resized_boxes.load()
         if self._takes_kernels():
-            render_jobs.load()
+            load_renderer()
 
     def _takes_kernels(self) -> bool:
         given = self._given
@@ -162,7 +160,7 @@ class RandomResizedCrop(Transform):
         images, boxes = channels_last(batch, self._given), self._move(context).windows
         if self._takes_kernels():
             crops = context.buffer((*self._size, 3), np.uint8)
-            recipe = replace(lift(images, context), boxes=boxes, interpolation="bilinear")
+            recipe = lift(images, context)._replace(boxes=boxes, interpolation="bilinear")
             render_on_cpu([View(recipe, crops, torch.uint8)], context.share)
             return from_channels_last(torch.from_numpy(crops), context.spec)
         exact = torch.promote_types(images.dtype, torch.float32)

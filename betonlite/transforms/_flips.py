@@ -1,7 +1,6 @@
 from __future__ import annotations
 
 import abc
-from dataclasses import replace
 from typing import Any, ClassVar
 
 import numpy as np
@@ -59,7 +58,7 @@ class RandomHorizontalFlip(_Flip):
         return True
 
     def _fuse(self, recipe: Recipe, context: Context) -> Recipe:
-        return replace(recipe, flips=recipe.flips ^ self._chosen(context))
+        return recipe._replace(flips=recipe.flips ^ self._chosen(context))
 
     def _chosen(self, context: Context) -> NDArray[np.bool_]:
         return context.uniform(1)[:, 0] < self.flip_prob

@@ -33,7 +33,11 @@ class NormalizeImage(Transform):
             raise TypeError(f"type must be float32, float16, bfloat16 or float64, not {type!r}.")
 
     def _plan(self, spec: Spec) -> Spec:
-        channels = spec.image_shape[2]
+        self._means, self._scales, channels = (
+            self.mean.astype(np.float32),
+            (1 / self.std).astype(np.float32),
+            spec.image_shape[2],
+        )
         if not {len(self.mean), len(self.std)} <= {1, channels}:
             raise ValueError(
                 f"the images have {channels} channels, but mean has {len(self.mean)} and std {len(self.std)}"
@@ -48,16 +52,12 @@ class NormalizeImage(Transform):
         return self._dtype in ELEMENTS and torch_dtype(spec.dtype) == torch.uint8
 
     def _fuse(self, recipe: Recipe, context: Context) -> Recipe:
-        means, scales = self._means_and_scales()
-        return replace(recipe, means=means, scales=scales)
+        return recipe._replace(means=self._means, scales=self._scales)
 
     def _run(self, batch: Any, context: Context) -> Any:
         shape = (-1, 1, 1) if context.spec.channels_first else (-1,)
-        means, scales = (values.reshape(shape) for values in self._means_and_scales())
+        means, scales = (values.reshape(shape) for values in (self._means, self._scales))
         return as_planned(normalise(to_tensor(batch), means, scales, self._dtype), context.spec)
-
-    def _means_and_scales(self) -> tuple[NDArray[np.float32], NDArray[np.float32]]:
-        return self.mean.astype(np.float32), (1 / self.std).astype(np.float32)
 
 
 def _per_channel(name: str, values: ArrayLike) -> NDArray[np.float64]:

@@ -14,10 +14,9 @@ import torch
 from numpy.typing import NDArray
 from PIL import Image
 
-from .._kernels.render import render_jobs
 from .._pipeline.parts import InParts, map_parts, samples_of
 from .._pipeline.stage import Context, Spec, Transform, to_tensor, torch_dtype
-from .._render.cpu import View, render_on_cpu
+from .._render.cpu import View, load_renderer, render_on_cpu
 from .._render.recipe import Recipe, alone
 from .._seeding import borrowing_generators
 from .._text import describe
@@ -87,7 +86,7 @@ class PerSample(Transform):
 
     def _load(self, spec: Spec) -> None:
         if -1 in spec.shape and self._is_image:
-            render_jobs.load()
+            load_renderer()
 
     def _run(self, batch: Any, context: Context) -> Any:
         samples, seeds = samples_of(batch), (context.uniform(1)[:, 0] * 2**32).astype(np.int64).tolist()

@@ -1,0 +1,72 @@
+"""How the train workload shares the cores, and the GIL."""
+
+from __future__ import annotations
+
+import contextlib
+import threading
+import time
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from .contestants import Pass, beton_loader
+from .data import Setting
+
+SCALING = {"betonlite, one thread": 1.75}
+BESIDE_PYTHON = {"betonlite, alone": 0.8}
+MOST_GIL_MICROSECONDS = 2
+
+
+def build(library: str, workload: str, setting: Setting) -> Pass:
+    threads = 2 if (library, workload) == ("betonlite", "scaling") else 1
+    loader = beton_loader("betonlite", setting.beton("betonlite", "jpeg"), "train", threads)
+
+    def one_pass() -> int:
+        with _busy_thread() if (library, workload) == ("betonlite", "busy") else contextlib.nullcontext():
+            return sum(len(images) for images, _ in loader)
+
+    return one_pass
+
+
+@contextlib.contextmanager
+def _busy_thread() -> Iterator[None]:
+    """It gives up the GIL only when Python makes it, after 5 ms."""
+
+    def spin() -> None:
+        while running:
+            sum(number * number for number in range(100))
+
+    running, thread = True, threading.Thread(target=spin)
+    thread.start()
+    try:
+        yield
+    finally:
+        running = False
+        thread.join()
+
+
+def gil_microseconds(setting: Setting) -> Iterator[list[float]]:
+    """For each image, in five epochs: all the process's CPU time but that inside kernels that release the GIL.
+
+    That is an upper bound, since it counts waking threads, and what NumPy and torch do without the GIL.
+    """
+    from betonlite._kernels.jit import Kernel
+
+    free: list[float] = []
+    call = Kernel.__call__
+
+    def timed(kernel: Kernel, *arguments: Any) -> Any:
+        started = time.thread_time()
+        result = call(kernel, *arguments)
+        free.append((time.thread_time() - started) * kernel._nogil)
+        return result
+
+    Kernel.__call__ = timed  # type: ignore[method-assign,assignment]
+    loader, figures = beton_loader("betonlite", setting.beton("betonlite", "jpeg"), "train", setting.threads), []
+    loader.indices = np.tile(loader.indices, 4)  # so that starting an epoch counts for as little as it really does
+    for _ in range(7):
+        free.clear()
+        started, images = time.process_time(), sum(len(images) for images, _ in loader)
+        figures.append((time.process_time() - started - sum(free)) / images * 1e6)
+    yield figures[2:]
