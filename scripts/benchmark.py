@@ -4,7 +4,6 @@
 from __future__ import annotations
 
 import argparse
-import os
 import statistics
 import tempfile
 from collections.abc import Callable, Iterator
@@ -12,13 +11,13 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from benchmarking import large, probes, recipes
+from benchmarking import budget, large, probes, recipes, threads
 from benchmarking.contestants import MODULES, WORKLOADS, build
-from benchmarking.data import Setting, find_photos
+from benchmarking.data import BATCH, Setting, find_photos
 from benchmarking.isolation import Isolated
 from benchmarking.racing import is_installed, race, verdict
 
-OTHER_PARTS = ("pixels", "startup", "memory", "scale", "large")
+from betonlite._cores import usable_cores
 
 
 def once(probe: Callable[..., Iterator[Any]], *arguments: Any, setting: Setting) -> Any:
@@ -88,14 +87,35 @@ def larger_than_memory(setting: Setting) -> None:
         print(f"  cold: {way:<32}{statistics.median(rates):>8,.0f} images/s")
 
 
+def sharing(setting: Setting) -> None:
+    race(threads.build, "scaling", threads.SCALING, setting, 15)
+    race(threads.build, "busy", threads.BESIDE_PYTHON, setting, 15)
+    print(f"gil: microseconds an image, at most; target under {threads.MOST_GIL_MICROSECONDS}")
+    for count, batch_size in ((setting.threads, BATCH), (setting.threads, 512), (64, 512)):
+        held = statistics.median(once(threads.gil_microseconds, count, batch_size, setting=setting))
+        print(
+            f"  {count} threads, batches of {batch_size}: {held:.2f}: {verdict(held < threads.MOST_GIL_MICROSECONDS)}"
+        )
+
+
+OTHER_PARTS = {
+    "threads": sharing,
+    "budget": budget.report,
+    "pixels": pixels,
+    "startup": startup,
+    "memory": memory,
+    "scale": scale,
+    "large": larger_than_memory,
+}
+
+
 def main() -> None:
     parts = [*WORKLOADS, *recipes.TARGETS, *OTHER_PARTS]
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("photos", type=Path, help="a folder with JPEG photos anywhere below it")
     parser.add_argument("--only", nargs="+", choices=parts, default=parts, metavar="PART", help=", ".join(parts))
     parser.add_argument("--rounds", type=int, default=5, help="timed passes for each library (default: 5)")
-    parser.add_argument("--threads", type=int, default=cores, help="for each library (default: one for each core)")
+    parser.add_argument("--threads", type=int, default=usable_cores(), help="for each library (default: every core)")
     options = parser.parse_args()
     photos = find_photos(options.photos)
     if not photos:
@@ -111,9 +131,7 @@ def main() -> None:
             elif part in recipes.TARGETS:
                 race(recipes.build, part, recipes.TARGETS[part], setting, options.rounds)
             else:
-                {"pixels": pixels, "startup": startup, "memory": memory, "scale": scale, "large": larger_than_memory}[
-                    part
-                ](setting)
+                OTHER_PARTS[part](setting)
 
 
 if __name__ == "__main__":

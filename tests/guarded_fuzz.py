@@ -106,7 +106,9 @@ def main(rounds, seed=0):
             [spare] * len(other_boxes) + [out],
         )
         jobs = np.array([(*image, *own, flip) for own in (*other_boxes, box)], JOB)
-        output = np.array([(target.ctypes.data, *size, element, interpolation, 0, 1) for target in targets], OUTPUT)
+        output = np.array(
+            [(target.ctypes.data, *size, element, interpolation, flip, 0, 1) for target in targets], OUTPUT
+        )
         result = 1
         while result not in (DONE, DECLINED):  # scratch is never larger than the kernel asks for
             _, result = render_jobs(jobs, np.zeros(1, np.int64), -1, output, state, scratches.take(result))

@@ -9,7 +9,7 @@ import numpy as np
 from .jit import inlined
 from .pointers import Pointer, Record, pointer
 from .resize import columns_to_rows
-from .store import store_row
+from .store import store_rows
 from .taps import Taps
 
 JOB = np.dtype(
@@ -55,5 +55,6 @@ def take(free: int, size: int) -> tuple[Pointer, int]:
 @inlined
 def store_band(output: Record, canvas: Canvas, top: int, rows: int) -> None:
     columns_to_rows(canvas.pixels, 3 * output.width, canvas.rows, canvas.pitch)
-    for row in range(rows):
-        store_row(output, canvas.first_row + top + row, canvas.rows + row * canvas.pitch, canvas.spare)
+    together = rows if canvas.pitch == 3 * output.width else 1
+    for row in range(0, rows, together):
+        store_rows(output, canvas.first_row + top + row, together, canvas.rows + row * canvas.pitch, canvas.spare)

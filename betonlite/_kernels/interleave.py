@@ -37,3 +37,12 @@ def merge_channels(_: Any, pixels: Any, planes: Any, gap: Any) -> Any:
         write(builder, shuffle(builder, pairs[0], pairs[1], (16 * (at % 3) + at // 3 for at in range(48))), args[0])
 
     return types.none(pixels, planes, types.int64), emit
+
+
+@intrinsic
+def mirror_pixels(_: Any, mirrored: Any, pixels: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        values = read(builder, args[1], 48)
+        write(builder, shuffle(builder, values, values, (45 - at + 2 * (at % 3) for at in range(48))), args[0])
+
+    return types.none(mirrored, pixels), emit

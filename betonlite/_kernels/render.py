@@ -14,13 +14,15 @@ from numba import types
 
 from .canvas import DECLINED, DONE, JOB, Canvas, store_band, take
 from .entropy import Region
+from .interleave import mirror_pixels
 from .jit import inlined, kernel, spliced
 from .jpeg_state import JPEG_STATE_ARRAY
 from .pointers import Pointer, Record, address_of, claim_next, copy_bytes, pointer, start_of
 from .render_jpeg import decode_for_all, no_region, render_jpeg
 from .resize import BAND, CHUNK, RGB, TILE_BYTES, Channel, Plane, columns_bytes, resize_columns, resize_rows
-from .store import OUTPUT, SPARE_BYTES, store_row
+from .store import OUTPUT, SPARE_BYTES, store_rows
 from .taps import MAX_TAPS, resampling_taps, tap_count, taps_bytes
+from .vectors import finish_streaming
 
 
 @kernel(
@@ -47,6 +49,7 @@ def render_jobs(jobs: Any, counter: Any, retry: int, outputs: Any, states: Any, 
         for view in range(views):
             if result == DONE:
                 result = _render(jobs[number * views + view], outputs[view], number, state, shared, free, end)
+        finish_streaming()
         if result != DONE:
             return number, result - start + 64 if result > 0 else result
         number = claim_next(start_of(counter))
@@ -86,13 +89,26 @@ def _render(job: Record, output: Record, number: int, state: Record, shared: Reg
 @inlined
 def _copy_raw(job: Record, output: Record, first_row: int, mirrored: Pointer, spare: Pointer) -> None:
     width = output.width
+    if width == job.width and not job.flip:
+        store_rows(output, first_row, output.height, pointer(job.address + 3 * job.top * width, np.uint8), spare)
+        return
     for y in range(output.height):
         row = pointer(job.address + 3 * ((job.top + y) * job.width + job.left), np.uint8)
         if job.flip:
-            for x in range(width):
-                copy_bytes(mirrored + 3 * x, row + 3 * (width - 1 - x), 3)
+            _mirror(row, width, mirrored)
             row = mirrored
-        store_row(output, first_row + y, row, spare)
+        store_rows(output, first_row + y, 1, row, spare)
+
+
+@inlined
+def _mirror(row: Pointer, width: int, mirrored: Pointer) -> None:
+    if width < 16:
+        for x in range(width):
+            copy_bytes(mirrored + 3 * x, row + 3 * (width - 1 - x), 3)
+        return
+    for start in range(0, width, 16):
+        x = min(start, width - 16)
+        mirror_pixels(mirrored + 3 * x, row + 3 * (width - 16 - x))
 
 
 @spliced

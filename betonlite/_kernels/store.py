@@ -1,4 +1,4 @@
-"""Write a row of RGB bytes to the batch, normalising on the way."""
+"""Write rows of RGB bytes to the batch, normalising on the way."""
 
 from __future__ import annotations
 
@@ -11,8 +11,8 @@ from numba import types
 from numba.extending import intrinsic
 
 from .jit import inlined, internal
-from .pointers import I16, I32, Pointer, Record, copy_bytes, pointer, start_of
-from .vectors import FLOATS, Vector, constant, cpu_has, load, load_floats, store, write
+from .pointers import I16, I32, Pointer, Record, address_of, copy_bytes, pointer, start_of
+from .vectors import FLOATS, Vector, constant, cpu_has, load, load_floats, store, stream, write
 
 UINT8, FLOAT32, FLOAT16, BFLOAT16 = range(4)
 PERIOD = 24  # values after which the channels line up with the vectors again
@@ -25,6 +25,7 @@ OUTPUT = np.dtype(
         ("width", "i8"),
         ("element", "i8"),  # UINT8, FLOAT32, FLOAT16 or BFLOAT16
         ("interpolation", "i8"),
+        ("is_streamed", "i8"),  # whether to write past the caches, which spares reading each line first
         ("means", "f4", PERIOD),  # a float is (level - mean) x scale
         ("scales", "f4", PERIOD),
     ]
@@ -74,8 +75,10 @@ def _store_bfloat16(_: Any, destination: Any, values: Any) -> Any:
 
 
 @inlined
-def _store_as(element: int, destination: Pointer, at: int, values: Vector) -> None:
-    if element == FLOAT32:
+def _store_as(element: int, is_streamed: bool, destination: Pointer, at: int, values: Vector) -> None:
+    if element == FLOAT32 and is_streamed:
+        stream(pointer(destination, np.float32) + at, values)
+    elif element == FLOAT32:
         store(pointer(destination, np.float32) + at, values)
     elif element == FLOAT16:
         _store_float16(destination + 2 * at, values)
@@ -83,14 +86,27 @@ def _store_as(element: int, destination: Pointer, at: int, values: Vector) -> No
         _store_bfloat16(destination + 2 * at, values)
 
 
+@inlined
+def _stream_bytes(destination: Pointer, source: Pointer, count: int) -> None:
+    first = min(-address_of(destination) & 63, count)
+    stop = first + (count - first & -64)
+    copy_bytes(destination, source, first)
+    for at in range(first, stop, 32):
+        stream(destination + at, load(source + at))
+    copy_bytes(destination + stop, source + stop, count - stop)
+
+
 @internal
-def store_row(output: Record, row: int, levels: Pointer, spare: Pointer) -> None:
-    """Write `levels` as row number `row`, counted through the whole batch. Touches nothing beyond either row."""
-    count, element = 3 * output.width, output.element
-    row_bytes = count * (1 if element == UINT8 else 4 if element == FLOAT32 else 2)
-    destination = target = pointer(output.address + row * row_bytes, np.uint8)
+def store_rows(output: Record, row: int, rows: int, levels: Pointer, spare: Pointer) -> None:
+    """Write contiguous `levels` from row number `row` on, counted through the whole batch. Touches nothing beyond."""
+    count, element = 3 * output.width * rows, output.element
+    size = 1 if element == UINT8 else 4 if element == FLOAT32 else 2
+    destination = target = pointer(output.address + row * 3 * output.width * size, np.uint8)
     if element == UINT8:
-        copy_bytes(destination, levels, count)
+        if output.is_streamed:
+            _stream_bytes(destination, levels, count)
+        else:
+            copy_bytes(destination, levels, count)
         return
     if count < PERIOD:
         copy_bytes(spare, levels, count)
@@ -99,11 +115,11 @@ def store_row(output: Record, row: int, levels: Pointer, spare: Pointer) -> None
     means, scales = start_of(output.means), start_of(output.scales)
     mean0, mean1, mean2 = load(means), load(means + 8), load(means + 16)
     scale0, scale1, scale2 = load(scales), load(scales + 8), load(scales + 16)
-    last = max(count - PERIOD, 0)
+    last, is_streamed = max(count - PERIOD, 0), output.is_streamed and (address_of(target) | 4 * count) & 63 == 0
     for start in range(0, count, PERIOD):
         at = min(start, last)
-        _store_as(element, target, at, (load_floats(levels + at) - mean0) * scale0)
-        _store_as(element, target, at + 8, (load_floats(levels + (at + 8)) - mean1) * scale1)
-        _store_as(element, target, at + 16, (load_floats(levels + (at + 16)) - mean2) * scale2)
+        _store_as(element, is_streamed, target, at, (load_floats(levels + at) - mean0) * scale0)
+        _store_as(element, is_streamed, target, at + 8, (load_floats(levels + (at + 8)) - mean1) * scale1)
+        _store_as(element, is_streamed, target, at + 16, (load_floats(levels + (at + 16)) - mean2) * scale2)
     if count < PERIOD:
-        copy_bytes(destination, target, row_bytes)
+        copy_bytes(destination, target, count * size)

@@ -127,6 +127,28 @@ def store(_: Any, destination: Any, vector: Any) -> Any:
 
 
 @intrinsic
+def stream(_: Any, destination: Any, vector: Any) -> Any:
+    """`store` to an aligned address, past the caches. Other threads may not see it until `finish_streaming`."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        stored = builder.store(args[1], builder.bitcast(args[0], args[1].type.as_pointer()), align=32)
+        stored.set_metadata("nontemporal", builder.module.add_metadata([I32(1)]))
+
+    return types.none(destination, vector), emit
+
+
+@intrinsic
+def finish_streaming(_: Any) -> Any:
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        if cpu_has(context, "sse"):
+            call_llvm(builder, "llvm.x86.sse.sfence", ir.VoidType())
+        else:
+            builder.fence("seq_cst")
+
+    return types.none(), emit
+
+
+@intrinsic
 def load_floats(_: Any, source: Any) -> Any:
     """Eight uint8 or int16 values, as floats."""
 

@@ -62,7 +62,7 @@ class EpochIterator:
             raise
         self._delivered += 1
         self._on_progress(self._delivered, False)
-        self._meter.delivered(len(prepared), asked_at)
+        self._meter.delivered(prepared.size, asked_at)
         if self._next == self._count:
             self.close()
         return delivered

@@ -46,8 +46,8 @@ class Executor:
         self._shared: list[_Shared] = []
         self._most_helpers = min(threads, max(_HELPERS_ALWAYS_ALLOWED, -(-threads // max(ahead, 1))))
         self._is_closed, self._process = False, os.getpid()
-        lock = threading.RLock()  # a finaliser may close us on a thread that holds it
-        self._work_arrived, self._work_done = threading.Condition(lock), threading.Condition(lock)
+        self._lock = lock = threading.RLock()  # a finaliser may close us on a thread that holds it
+        self._work_arrived, self._work_done, self._batch_made = (threading.Condition(lock) for _ in range(3))
         self._threads = [
             threading.Thread(target=self._serve, name="betonlite-loader", daemon=True) for _ in range(threads)
         ]
@@ -60,11 +60,10 @@ class Executor:
         """Wait for a batch, or raise what making it raised. Raises StopIteration once closed."""
         if os.getpid() != self._process:
             raise RuntimeError("An iterator's threads do not survive a fork. Call iter(loader) again in this process.")
-        with self._work_done:
+        with self._lock:
             self._allow(number + 1)
-            # The timeout lets Ctrl-C through on Windows.
-            while not self._work_done.wait_for(lambda: number in self._results or self._is_closed, 1):
-                pass
+            while not (number in self._results or self._is_closed):
+                self._batch_made.wait(1)  # the timeout lets Ctrl-C through on Windows
             if self._is_closed:
                 raise StopIteration
             batch, error = self._results.pop(number)
@@ -78,13 +77,13 @@ class Executor:
         if size < _BYTES_PER_THREAD:
             return alone(work, size)
         shared = _Shared(work, min(size // _BYTES_PER_THREAD, items - 1, self._most_helpers))
-        with self._work_arrived:
+        with self._lock:
             if self._is_closed:
                 raise Closed
             self._shared.append(shared)
             self._work_arrived.notify(shared.wanted)
         self._take_part(shared)
-        with self._work_done:
+        with self._lock:
             while shared.active:
                 try:
                     self._work_done.wait()
@@ -100,13 +99,13 @@ class Executor:
         """Stop within a sample or so, and wait for the threads."""
         if os.getpid() != self._process:
             return
-        with self._work_arrived:
+        with self._lock:
             self._is_closed = True
             self._results.clear()
             for shared in self._shared:
                 shared.counter[0] = _PAST_THE_END
             self._work_arrived.notify_all()
-            self._work_done.notify_all()
+            self._batch_made.notify_all()
         if threading.current_thread() not in self._threads:  # one of them may hold the lock that the rest need
             for thread in self._threads:
                 if thread.is_alive():
@@ -123,7 +122,7 @@ class Executor:
             pass
 
     def _serve_one(self) -> bool:
-        with self._work_arrived:
+        with self._lock:
             while True:
                 if self._is_closed:
                     return False
@@ -142,10 +141,10 @@ class Executor:
             result: tuple[Any, BaseException | None] = self._produce(number, self), None
         except BaseException as error:
             result = None, error
-        with self._work_done:
+        with self._lock:
             if not self._is_closed:
                 self._results[number] = result
-            self._work_done.notify_all()
+            self._batch_made.notify_all()
         return True
 
     def _take_part(self, shared: _Shared) -> None:
@@ -153,7 +152,7 @@ class Executor:
             shared.work(shared.counter)
         except BaseException as error:
             shared.error, shared.counter[0] = shared.error or error, _PAST_THE_END
-        with self._work_done:
+        with self._lock:
             shared.wanted, shared.active = 0, shared.active - 1
             if shared.active == 0:
                 self._work_done.notify_all()

@@ -16,6 +16,7 @@ if sys.platform != "win32":
 _Result = TypeVar("_Result")
 READING = "reading"
 _DECODING = "decoding"
+_SECONDS_BETWEEN_LOOKS = 0.2  # at the use of the disk, which takes a system call
 
 
 @dataclass(frozen=True)
@@ -73,15 +74,15 @@ class Meter:
     def __init__(self, previous: Meter | None = None) -> None:
         self._samples: int = 0
         self._waiting = 0.0
-        self._started = self._latest = time.perf_counter()
+        self._started = self._latest = self._next_look = time.perf_counter()
         self._disk_at_start = self._disk = _disk_use()
-        self._was_cached = previous is not None and previous._samples > 0 and previous._disk == previous._disk_at_start
+        self._was_cached = previous is not None and previous._samples > 0 and self._disk == previous._disk_at_start
         self._seconds: dict[tuple[str, int], float] = {}
         self._blocked: dict[int, float] = {}
 
     @property
     def is_all_cached(self) -> bool:
-        """Whether the process has needed no disk in this epoch, nor in the one before."""
+        """Whether the process has needed no disk since the epoch before this began."""
         return self._was_cached and self._disk == self._disk_at_start
 
     def timed(self, name: str, work: Callable[..., _Result], *arguments: Any) -> _Result:
@@ -98,7 +99,9 @@ class Meter:
         return result
 
     def delivered(self, samples: int, asked_at: float) -> None:
-        self._latest, self._disk = time.perf_counter(), _disk_use()
+        self._latest = time.perf_counter()
+        if self._latest >= self._next_look:
+            self._disk, self._next_look = _disk_use(), self._latest + _SECONDS_BETWEEN_LOOKS
         self._samples, self._waiting = self._samples + samples, self._waiting + self._latest - asked_at
 
     def stats(self) -> Stats:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -78,15 +79,15 @@ class Schedule:
     start: int = 0
     pads: bool = True  # whether ranks take equal shares, for which the order's first few samples may come again
 
-    @property
+    @functools.cached_property
     def share(self) -> int:
         return max(-(-(self.length - self.start - (0 if self.pads else self.rank)) // self.ranks), 0)
 
-    @property
+    @functools.cached_property
     def samples(self) -> int:
         return self.share - self.share % self.batch_size if self.drop_last else self.share
 
-    @property
+    @functools.cached_property
     def batches(self) -> int:
         return -(-self.samples // self.batch_size)
 
@@ -95,7 +96,7 @@ class Schedule:
         return self.between(number * self.batch_size, min((number + 1) * self.batch_size, self.samples))
 
     def between(self, first: int, stop: int) -> tuple[Numbers, Numbers]:
-        first, stop = (self.start + self.rank + self.ranks * step for step in (first, stop))
+        first, stop = self.start + self.rank + self.ranks * first, self.start + self.rank + self.ranks * stop
         positions = np.arange(first, stop, self.ranks, dtype=np.int64)
         return self.ids_at(positions if stop <= self.length else positions % max(self.length, 1)), positions
 

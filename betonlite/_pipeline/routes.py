@@ -34,68 +34,71 @@ class Route(NamedTuple):
     then: Callable[[Any], Route] | None  # plans what follows, given the last step's result
 
 
-@dataclass
+@dataclass(slots=True)
 class _Progress:
     route: Route
     value: Any = None
     done: int = 0
     needs: Hashable = None
 
-    def advance(self, batch: Batch, is_delivery: bool) -> None:
+    def advance(self, batch: Batch, is_delivery: bool) -> bool:
+        """Run as many steps as can be. Returns whether the output is finished."""
         self.needs = None
-        while not isinstance(self.value, Unrendered):
-            if isinstance(self.value, InFlight):
-                if not is_delivery:
-                    return
+        while True:
+            if type(self.value) is InFlight and is_delivery:
                 self.value = self.value.land()
+            elif type(self.value) in (InFlight, Unrendered):
+                return False
             if self.done < len(self.route.steps):
-                step = self.route.steps[self.done]
-                if step.needs and step.needs not in batch.shared:
-                    self.needs = step.needs
-                if self.needs or (step.is_late and not is_delivery):
-                    return
-                context = Context(step.source, step.spec, batch, step.key, step.pool, step.batch_size, step.label)
-                self.value, self.done = batch.meter.timed(step.label, step.run, self.value, context), self.done + 1
+                run, source, spec, key, pool, batch_size, is_late, label, needs = self.route.steps[self.done]
+                if needs and needs not in batch.shared:
+                    self.needs = needs
+                if self.needs or (is_late and not is_delivery):
+                    return False
+                context = Context(source, spec, batch, batch.ids, key, pool, batch_size, label)
+                self.value, self.done = batch.meter.timed(label, run, self.value, context), self.done + 1
             elif self.route.then:
                 self.route, self.done = self.route.then(self.value), 0
             else:
-                return
+                return True
 
 
 class Prepared:
     """A batch whose steps have run up to its arrival on a GPU. A loader thread makes it."""
 
     def __init__(self, routes: Mapping[str, Route], outputs: Sequence[str], batch: Batch) -> None:
-        self._outputs, self._batch = outputs, batch
-        batch.outputs.update({name: _Progress(route) for name, route in routes.items()})
+        self._outputs, self._batch, self.size = outputs, batch, len(batch.ids)
+        for name, route in routes.items():
+            batch.unfinished.append((name, _Progress(route)))
+        self._values: dict[str, Any] = {}
         self._advance(is_delivery=False)
-
-    def __len__(self) -> int:
-        return len(self._batch.ids)
 
     def deliver(self) -> tuple[Any, ...]:
         """Run the rest, once. The training loop's thread calls this."""
-        self._advance(is_delivery=True)
-        for progress in self._batch.outputs.values():
-            if progress.needs:
-                where = progress.route.steps[progress.done].source.where
-                raise ValueError(f"{where}: it waits for {progress.needs}, which no other pipeline makes.")
-        return tuple(self._batch.outputs.pop(name).value for name in self._outputs)
+        if self._batch.unfinished:
+            self._advance(is_delivery=True)
+        for _, progress in self._batch.unfinished:
+            where = progress.route.steps[progress.done].source.where
+            raise ValueError(f"{where}: it waits for {progress.needs}, which no other pipeline makes.")
+        return tuple(map(self._values.pop, self._outputs))
 
     def _advance(self, is_delivery: bool) -> None:
-        outputs, shared = self._batch.outputs, self._batch.shared
+        batch = self._batch
         while True:
-            advanced = 0
-            while advanced < len(outputs):  # branches add to them on the way
-                list(outputs.values())[advanced].advance(self._batch, is_delivery)
-                advanced += 1
-            if not (self._render_views() or any(progress.needs in shared for progress in outputs.values())):
+            stopped = []
+            for name, progress in batch.unfinished:  # branches add to them on the way
+                if progress.advance(batch, is_delivery):
+                    self._values[name] = progress.value
+                else:
+                    stopped.append((name, progress))
+            batch.unfinished = stopped
+            if not stopped or not (self._render_views() or any(own.needs in batch.shared for _, own in stopped)):
                 return
 
     def _render_views(self) -> bool:
         """Decode each field once for all the pipelines that wait for it. Returns whether there were any."""
         by_field = defaultdict(list)
-        for progress in self._batch.outputs.values():
+        for _, progress in self._batch.unfinished:
             if isinstance(progress.value, Unrendered):
                 by_field[progress.value.context.source.name].append(progress)
         for waiting in by_field.values():
@@ -107,7 +110,7 @@ class Prepared:
 
 
 def branch_off(name: str, route: Route, value: Any, context: Context) -> Any:
-    context.batch.outputs[name] = _Progress(route, copy_of(value))
+    context.batch.unfinished.append((name, _Progress(route, copy_of(value))))
     return value
 
 

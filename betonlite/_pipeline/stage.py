@@ -109,7 +109,7 @@ class Batch:
     executor: Executor
     meter: Meter
     data: Storage | None = None  # where its stored bytes are at hand
-    outputs: dict[str, Any] = field(default_factory=dict)
+    unfinished: list[tuple[str, Any]] = field(default_factory=list)  # outputs, with how far each has come
     shared: dict[Any, Any] = field(default_factory=dict)  # for stages that stand in several pipelines
 
 
@@ -120,15 +120,11 @@ class Context:
     source: Any  # the kind of Source that the pipeline's decoder reads
     spec: Spec  # of this stage's output
     batch: Batch
+    ids: NDArray[np.int64]  # the numbers by which the source finds the samples
     key: int
     pool: BufferPool
     batch_size: int
     label: str  # under which its time is counted
-
-    @property
-    def ids(self) -> NDArray[np.int64]:
-        """The numbers by which the source finds the samples."""
-        return self.batch.ids
 
     @property
     def sample_ids(self) -> NDArray[np.int64]:

@@ -21,6 +21,8 @@ from .._pillow import crop
 from .jobs import locate_images, place_boxes, whole_boxes
 from .recipe import ELEMENTS, INTERPOLATIONS, Recipe, Share
 
+_BEYOND_THE_CACHE = 1 << 24  # the start of a batch this large is gone from the cache before its end is written
+
 
 class View(NamedTuple):
     """A recipe, and the contiguous (B, H, W, 3) array for it, which holds `dtype` as ELEMENTS says."""
@@ -80,7 +82,8 @@ def _output_of(view: View) -> bytes:
     """An OUTPUT record. Packing it takes a tenth of the time that assigning to one does."""
     recipe, images, dtype = view
     kinds = ELEMENTS[dtype][0], INTERPOLATIONS[recipe.interpolation]
-    fixed = struct.pack("=5q", images.ctypes.data, images.shape[1], images.shape[2], *kinds)
+    is_streamed = images.nbytes >= _BEYOND_THE_CACHE
+    fixed = struct.pack("=6q", images.ctypes.data, images.shape[1], images.shape[2], *kinds, is_streamed)
     if recipe.means is None or recipe.scales is None:
         return fixed.ljust(store.OUTPUT.itemsize, b"\0")
     return fixed + b"".join(part.tobytes() * (store.PERIOD // len(part)) for part in (recipe.means, recipe.scales))

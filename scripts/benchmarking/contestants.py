@@ -26,16 +26,16 @@ MODULES = {
 }
 # The peers of each workload, and the ratio to them that betonlite aims for.
 WORKLOADS: dict[str, dict[str, float]] = {
-    "train": {"FFCV": 4, "DALI": 4, "torchvision": 4},
-    "val": {"FFCV": 3},
-    "float": {"FFCV": 3},
-    "raw": {"FFCV": 4},
-    "originals": {"DALI": 3},
-    "ffcv-file": {"FFCV": 2.5},
+    "train": {"FFCV": 6, "DALI": 4, "torchvision": 4},
+    "val": {"FFCV": 5},
+    "float": {"FFCV": 5},
+    "raw": {"FFCV": 7},
+    "originals": {"DALI": 4.5},
+    "ffcv-file": {"FFCV": 3.5},
     "verify": {"betonlite, unverified": 0.9},
-    "tiny": {"FFCV": 1.5},
-    "write-pillow": {"FFCV": 1},
-    "write-files": {"FFCV": 3},
+    "tiny": {"FFCV": 3},
+    "write-pillow": {"FFCV": 1.2},
+    "write-files": {"FFCV": 4},
     "distortion": {"Pillow": 1},
 }
 

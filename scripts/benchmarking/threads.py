@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import contextlib
+import gc
 import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
@@ -46,27 +47,32 @@ def _busy_thread() -> Iterator[None]:
         thread.join()
 
 
-def gil_microseconds(setting: Setting) -> Iterator[list[float]]:
-    """For each image, in five epochs: all the process's CPU time but that inside kernels that release the GIL.
-
-    That is an upper bound, since it counts waking threads, and what NumPy and torch do without the GIL.
-    """
+def gil_microseconds(threads: int, batch_size: int, setting: Setting) -> Iterator[list[float]]:
+    """For each image, in five epochs: all the process's CPU time, but that in GIL-free kernels and in going to sleep."""
     from betonlite._kernels.jit import Kernel
 
     free: list[float] = []
-    call = Kernel.__call__
 
-    def timed(kernel: Kernel, *arguments: Any) -> Any:
-        started = time.thread_time()
-        result = call(kernel, *arguments)
-        free.append((time.thread_time() - started) * kernel._nogil)
-        return result
+    def without_gil(function: Callable[..., Any]) -> Any:
+        def timed(*arguments: Any) -> Any:
+            started = time.thread_time()
+            result = function(*arguments)
+            free.append(time.thread_time() - started)
+            return result
 
-    Kernel.__call__ = timed  # type: ignore[method-assign,assignment]
-    loader, figures = beton_loader("betonlite", setting.beton("betonlite", "jpeg"), "train", setting.threads), []
-    loader.indices = np.tile(loader.indices, 4)  # so that starting an epoch counts for as little as it really does
-    for _ in range(7):
+        return timed
+
+    loader, figures = beton_loader("betonlite", setting.beton("betonlite", "jpeg"), "train", threads), []
+    loader.batch_size, loader.indices = (
+        batch_size,
+        np.tile(loader.indices, 8),
+    )  # so that starting an epoch counts little
+    for kernel in gc.get_objects():
+        if type(kernel) is Kernel and kernel._nogil and kernel._compiled:
+            kernel._compiled = without_gil(kernel._compiled)
+    threading.Condition.wait = without_gil(threading.Condition.wait)  # type: ignore[method-assign]
+    for _ in range(6):
         free.clear()
         started, images = time.process_time(), sum(len(images) for images, _ in loader)
         figures.append((time.process_time() - started - sum(free)) / images * 1e6)
-    yield figures[2:]
+    yield figures[1:]

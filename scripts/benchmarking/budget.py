@@ -1,0 +1,107 @@
+"""Where an image's time goes in the train workload, found by compiling the decoder with parts left out."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import statistics
+import time
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from .contestants import beton_loader
+from .data import BATCH, SAMPLES, SIDE, Setting
+from .isolation import Isolated
+
+# Each is left out with all before it. What remains is the header, the filter's weights and the loop.
+PARTS = ("store", "resize", "IDCT", "entropy")
+_ROUNDS = 120
+
+
+def report(setting: Setting) -> None:
+    print("budget: microseconds for an image of the train workload, in the kernel on one thread")
+    with Isolated(setting.folder / "stderr.log", _work, setting) as process:
+        blocks, symbols, crop_bytes = next(process)
+    with contextlib.ExitStack() as stack:
+        log, counts = setting.folder / "stderr.log", range(len(PARTS) + 1)
+        processes = [stack.enter_context(Isolated(log, _seconds, count, setting)) for count in counts]
+        rounds = [[next(process) for process in processes] for _ in range(_ROUNDS)]
+    # The fastest rounds, since a neighbour on the machine slows some parts more than others.
+    totals = np.percentile(np.reshape(rounds, (-1, SAMPLES // BATCH, len(counts))), 10, axis=0).mean(0) * 1e6 / BATCH
+    for part, took in zip((*PARTS, "the rest", "in all"), (*-np.diff(totals), totals[-1], totals[0]), strict=True):
+        print(f"  {part:<10}{took:6.0f}")
+    print(f"  an image has {symbols:,.0f} symbols, {blocks:,.0f} blocks and {crop_bytes:,.0f} samples inside its crop")
+    print(f"  filling a batch with one value takes {_fill_microseconds():.0f} for an image")
+
+
+def _recorded_views(setting: Setting) -> list[Any]:
+    from betonlite._pipeline import render
+
+    views: list[Any] = []
+    loader = beton_loader("betonlite", setting.beton("betonlite", "jpeg"), "train", 1)
+    loader.indices, vars(render)["render_on_cpu"] = np.arange(SAMPLES), lambda given, share: views.append(given)
+    list(loader)
+    return views
+
+
+def _replace(setting: Setting, tag: str, **functions: Any) -> None:
+    """In every kernel module, before anything is compiled."""
+    os.environ["NUMBA_CACHE_DIR"] = str(setting.folder / f"numba-{tag}")
+    from betonlite._kernels import canvas, entropy, render_jpeg
+    from betonlite._kernels.jit import inlined
+
+    for module in (canvas, entropy, render_jpeg):
+        vars(module).update({name: inlined(function) for name, function in functions.items() if hasattr(module, name)})
+
+
+def _seconds(left_out: int, setting: Setting) -> Iterator[float]:
+    stand_ins = (
+        {"store_rows": lambda a, b, c, d, e: None, "columns_to_rows": lambda a, b, c, d: None},
+        {"resize_rows": lambda a, b, c, d, e, f: None, "resize_columns": lambda a, b, c, d, e, f, g: None},
+        {"inverse_dct": lambda a, b, c, d: None},
+        {"decode_region": lambda a, b, c, d, e: True},
+    )
+    _replace(setting, str(left_out), **{name: code for part in stand_ins[:left_out] for name, code in part.items()})
+    from betonlite._render.cpu import render_on_cpu
+    from betonlite._render.recipe import alone
+
+    batches = _recorded_views(setting)
+    while True:
+        for views in batches:
+            started = time.thread_time()
+            render_on_cpu(views, alone)
+            yield time.thread_time() - started
+
+
+def _work(setting: Setting) -> Iterator[tuple[float, float, float]]:
+    """For an image: the blocks that are transformed, their Huffman symbols, and the crop's Y, Cb and Cr samples."""
+    counts = np.zeros(2, np.int64)
+    address = counts.ctypes.data
+
+    def count(block: Any, scales: Any, pixels: Any, pitch: int) -> None:
+        totals = pointer(address, np.int64)
+        totals[0], totals[1] = totals[0] + 1, totals[1] + 1 + (block[63] == 0)  # the DC, and an end of block
+        for at in range(1, 64):
+            totals[1] += block[at] != 0
+
+    _replace(setting, f"count-{os.getpid()}", inverse_dct=count)
+    from betonlite._kernels.pointers import pointer
+    from betonlite._render.cpu import render_on_cpu
+    from betonlite._render.recipe import alone
+
+    batches = _recorded_views(setting)
+    for views in batches:
+        render_on_cpu(views, alone)
+    areas = np.concatenate([views[0].recipe.boxes[:, 2:].prod(1) for views in batches])
+    yield counts[0] / SAMPLES, counts[1] / SAMPLES, 1.5 * areas.mean()
+
+
+def _fill_microseconds() -> float:
+    batches, times = np.ones((5, BATCH, SIDE * SIDE * 3), np.uint8), []
+    for batch in [*batches] * 4:
+        started = time.perf_counter()
+        batch.fill(7)
+        times.append(time.perf_counter() - started)
+    return statistics.median(times) * 1e6 / BATCH
