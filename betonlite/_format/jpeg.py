@@ -13,6 +13,7 @@ from .._kernels.jpeg_state import new_jpeg_state
 
 _END_MARKER = b"\xff\xd9"
 _START_OF_SCAN = 0xDA
+_PLAIN_MARKERS = (BASELINE, 0xC4, 0xDB, 0xDD, 0xFE)  # then Huffman tables, quantisers, a restart interval, a comment
 
 
 class Inspection(NamedTuple):
@@ -54,6 +55,16 @@ def inspect_jpeg(jpeg: bytes) -> Inspection:
     is_cut_short, index = found == seek_index.CUT_SHORT or is_padded, _scratch.index[:size].tobytes()
     verdicts = found == seek_index.INDEXED, is_cut_short, found == seek_index.CORRUPT
     return Inspection(is_baseline, *verdicts, index, (int(frame["height"]), int(frame["width"])))
+
+
+def has_only_tables(data: bytes) -> bool:
+    """Whether it is a baseline JPEG with no metadata but a JFIF header and comments, so none can turn it."""
+    at = 2 if data.startswith(b"\xff\xd8") else len(data)
+    while at + 4 <= len(data) and data[at] == 0xFF:
+        if data[at + 1] not in _PLAIN_MARKERS and not data.startswith(b"\xff\xe0\0\x10JFIF\0", at):
+            return data[at + 1] == _START_OF_SCAN
+        at += 2 + (data[at + 2] << 8 | data[at + 3])
+    return False
 
 
 def up_to_its_end(data: bytes) -> bytes:

@@ -56,7 +56,7 @@ class Parcel(NamedTuple):
     """Consecutive samples: a `ledger_type` entry for each, and their data end to end."""
 
     ledger: NDArray[Any]
-    payload: bytes
+    payload: bytes | memoryview
     skipped: Sequence[SampleError] = ()
 
     @property

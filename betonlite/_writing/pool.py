@@ -18,6 +18,7 @@ from typing import Any
 from .._format.parcel import Parcel
 from ..errors import BetonError, SampleError
 from .encoder import NO_FIELD, Encoder, Task
+from .payloads import receive_payload
 from .worker import Failure, serve
 
 _TASKS_PER_WORKER = 3
@@ -55,7 +56,7 @@ class _Worker:
                 last_line = message.trace.splitlines()[-1]
                 error = message.error or BetonError(f"{self._encoder.path}: a writer process failed with {last_line}")
                 raise error from _WorkerTraceback("\n" + message.trace)
-            parcel = message._replace(payload=self.connection.recv_bytes())
+            parcel = message._replace(payload=receive_payload(self.connection, int(message.ledger["size"].sum())))
         except (EOFError, OSError):
             raise self._death() from None
         positions = self.owed.popleft()

@@ -17,6 +17,7 @@ from typing import Any, NamedTuple
 from .._format.parcel import Parcel
 from ..errors import SampleError
 from .encoder import Encoder, Task
+from .payloads import send_payload, widen
 
 
 class Failure(NamedTuple):
@@ -33,6 +34,7 @@ def serve(connection: Any, encoder: Encoder | None, progress: Any) -> None:
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     if encoder is not None:
         _unshare_files()
+    widen(connection)
     replies: queue.Queue[Parcel | Failure] = queue.Queue(maxsize=1)
     sender = threading.Thread(target=_send, args=(connection, replies), daemon=True)
     sender.start()
@@ -87,7 +89,7 @@ def _send(connection: Any, replies: queue.Queue[Parcel | Failure]) -> None:
     try:
         while isinstance(reply := replies.get(), Parcel):
             connection.send(reply._replace(payload=b""))
-            connection.send_bytes(reply.payload)
+            send_payload(connection, reply.payload)
         connection.send(reply)
     finally:
         os._exit(1)

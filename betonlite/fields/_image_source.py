@@ -3,19 +3,18 @@
 from __future__ import annotations
 
 import abc
-import contextlib
 import functools
+import math
 import os
 import struct
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 from PIL import ExifTags, Image
 
-from .._format.jpeg import Inspection, inspect_jpeg
+from .._format.jpeg import Inspection, has_only_tables, inspect_jpeg
 from .._format.parcel import Placement
-from .._pillow import open_image, to_eight_bits
+from .._pillow import most_pixels, open_image, to_eight_bits
 from ._lossless import as_array, is_tensor
 
 # What undoes each EXIF orientation. From 5 on, height and width swap.
@@ -41,29 +40,33 @@ class ImageSource:
     """`height` and `width` are those after rotating and shrinking. `encoded` is the file's bytes, if given one."""
 
     def __init__(self, value: Any, max_size: tuple[int, int] | None, exif_orientation: bool) -> None:
-        self.encoded = encoded_bytes(value)
-        self.image = _given_pixels(value) if self.encoded is None else open_image(self.encoded)
-        self._orientation = 1
-        if self.encoded is not None and exif_orientation:
-            if self.image.format == "TIFF":
-                self.image.load()  # Pillow rotates these itself, and drops the tag
-            with contextlib.suppress(SyntaxError, struct.error):  # malformed EXIF says nothing of the orientation
-                found = self.image.getexif().get(ExifTags.Base.Orientation, 1)
-                self._orientation = int(found) if found in _UPRIGHT else 1
-        width, height = self._turned(self.image.size)
+        self._value, self.encoded, self._orientation = value, encoded_bytes(value), 1
+        # Pillow takes a quarter as long to read a header as we do to index the whole stream.
+        self._inspected = inspect_jpeg(self.encoded) if self.encoded and has_only_tables(self.encoded) else None
+        if self._inspected and self._inspected.is_whole and math.prod(self._inspected.size) <= most_pixels():
+            given = self._inspected.size
+        else:
+            if self.encoded is not None and exif_orientation:
+                self._orientation = _orientation_of(self.image)
+            given = self.image.height, self.image.width
+        height, width = self._turned(given)
         if min(height, width) == 0:
             raise ValueError(f"the image is empty: {width}x{height} pixels")
         scale = min(1, max_size[0] / height, max_size[1] / width) if max_size else 1
         self.height, self.width = max(round(height * scale), 1), max(round(width * scale), 1)
         self.is_unaltered = self._orientation == 1 and (height, width) == (self.height, self.width)
-        self.placement = Placement((self.image.height, self.image.width), self._orientation, (self.height, self.width))
+        self.placement = Placement(given, self._orientation, (self.height, self.width))
+
+    @functools.cached_property
+    def image(self) -> Image.Image:
+        return _given_pixels(self._value) if self.encoded is None else open_image(self.encoded)
 
     @functools.cached_property
     def inspection(self) -> Inspection | None:
         """For an encoded JPEG. Raises if that is cut short, which Pillow notices only if the end marker is lost too."""
-        if self.encoded is None or self.image.format != "JPEG":
+        if self.encoded is None or not (self._inspected or self.image.format == "JPEG"):
             return None
-        if (inspection := inspect_jpeg(self.encoded)).is_cut_short:
+        if (inspection := self._inspected or inspect_jpeg(self.encoded)).is_cut_short:
             raise ValueError(f"the image file is truncated: its {len(self.encoded):,} bytes end before the image does")
         return inspection
 
@@ -84,9 +87,20 @@ class ImageSource:
         return (size[1], size[0]) if self._orientation >= 5 else size
 
 
+def _orientation_of(image: Image.Image) -> int:
+    if image.format == "TIFF":
+        image.load()  # Pillow rotates these itself, and drops the tag
+    try:
+        found = image.getexif().get(ExifTags.Base.Orientation, 1)
+    except (SyntaxError, struct.error):  # malformed EXIF says nothing of the orientation
+        return 1
+    return int(found) if found in _UPRIGHT else 1
+
+
 def encoded_bytes(value: Any) -> bytes | None:
     if isinstance(value, str | os.PathLike):
-        return Path(value).read_bytes()
+        with open(value, "rb", buffering=0) as file:
+            return file.readall()
     if isinstance(value, NamedFile):
         return value.read_bytes()
     if isinstance(value, bytes | bytearray | memoryview):

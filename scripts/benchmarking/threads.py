@@ -48,7 +48,7 @@ def _busy_thread() -> Iterator[None]:
 
 
 def gil_microseconds(threads: int, batch_size: int, setting: Setting) -> Iterator[list[float]]:
-    """For each image, in five epochs: all the process's CPU time, but that in GIL-free kernels and in going to sleep."""
+    """For each image, in five epochs: the process's CPU time, less that in GIL-free kernels and in going to sleep."""
     from betonlite._kernels.jit import Kernel
 
     free: list[float] = []

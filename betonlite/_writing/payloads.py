@@ -1,0 +1,41 @@
+"""Pass a parcel's bytes from a worker to the parent. multiprocessing's own way copies them three times on arrival."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import socket
+from typing import Any
+
+import numpy as np
+
+_IS_SOCKET = os.name == "posix"
+_BUFFER_BYTES = 1 << 22
+
+
+def widen(connection: Any) -> None:
+    """Let a whole parcel wait in the sender's buffer, if the system allows one so large."""
+    if _IS_SOCKET:
+        with contextlib.suppress(OSError), socket.socket(fileno=os.dup(connection.fileno())) as own:
+            own.setblocking(True)  # which a default timeout would have undone
+            own.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _BUFFER_BYTES)
+
+
+def send_payload(connection: Any, payload: bytes | memoryview) -> None:
+    if not _IS_SOCKET:
+        connection.send_bytes(payload)
+        return
+    rest = memoryview(payload)
+    while len(rest):
+        rest = rest[os.write(connection.fileno(), rest) :]
+
+
+def receive_payload(connection: Any, size: int) -> memoryview:
+    if not _IS_SOCKET:
+        return memoryview(connection.recv_bytes())
+    rest = payload = np.empty(size, np.uint8).data
+    while len(rest):
+        if not (count := os.readv(connection.fileno(), [rest])):
+            raise EOFError
+        rest = rest[count:]
+    return payload
