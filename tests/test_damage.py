@@ -73,7 +73,7 @@ def test_verify_lists_the_bad_samples(damaged, capsys):
     printed = capsys.readouterr()
     assert re.findall(r"sample (\d+): the stored bytes fail", printed.out) == ["2", "7"]
     assert "2 of 10 samples are damaged" in printed.err
-    assert main(["verify", str(write(damaged, FIELDS, SAMPLES))]) == 0
+    assert main(["verify", str(write(damaged.with_stem("sound"), FIELDS, SAMPLES))]) == 0
     assert "10 samples, none damaged" in capsys.readouterr().out
 
 

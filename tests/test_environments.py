@@ -33,6 +33,7 @@ def start(folder, name, **variables):
     return subprocess.Popen(command, cwd=folder, env=environment, stdout=subprocess.PIPE, text=True)
 
 
+@pytest.mark.skipif(sys.platform == "win32", reason="Numba asks Windows for the user's cache folder, not HOME")
 def test_nowhere_to_cache(tmp_path):
     """Files stand where folders are needed, which stops root too."""
     shutil.copytree(ROOT / "betonlite", tmp_path / "betonlite", ignore=shutil.ignore_patterns("__pycache__"))

@@ -18,6 +18,7 @@ from betonlite.decoders import CenterCropRGBImageDecoder
 from betonlite.fields import BytesField, IntField, JSONField, NDArrayField, RGBImageField
 
 needs_ffcv = pytest.mark.skipif(not importlib.util.find_spec("ffcv"), reason="needs FFCV")
+replaces_an_open_file = pytest.mark.skipif(sys.platform == "win32", reason="Windows cannot replace an open file")
 IMAGES = ["jpg", "raw", "proportion", "smart"]
 
 
@@ -62,7 +63,7 @@ def test_what_ffcv_writes_today(path, processes):
     check_every_value(path)
 
 
-@pytest.mark.parametrize("in_place", [False, True])
+@pytest.mark.parametrize("in_place", [False, pytest.param(True, marks=replaces_an_open_file)])
 def test_convert_adds_indexes_and_checksums_and_changes_no_value(theirs, capsys, in_place):
     before, new = Reader(theirs), theirs if in_place else theirs.with_name("new.beton")
     assert main(["convert", str(theirs), str(new)]) == main(["info", str(new)]) == 0
@@ -92,10 +93,12 @@ def test_convert_gives_no_checksum_to_a_broken_jpeg(theirs, capsys):
     assert "sample 7, field 'jpg'" in capsys.readouterr().err
 
 
-def run_script(library, *arguments):
+def run_script(folder, library, *arguments):
+    """From a file, since spawned writers run the script's imports again."""
     start = "import betonlite.compat; betonlite.compat.install()" if library == "betonlite" else ""
-    code = f"{start}\nimport runpy; runpy.run_path({str(ROOT / 'tests' / 'ffcv_style.py')!r}, run_name='__main__')"
-    result = subprocess.run([sys.executable, "-c", code, *arguments], capture_output=True, text=True)
+    code = (ROOT / "tests" / "ffcv_style.py").read_text("utf-8")
+    (script := folder / "script.py").write_text(f"{start}\n{code}", "utf-8")
+    result = subprocess.run([sys.executable, script, *arguments], capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
 
 
@@ -111,8 +114,8 @@ def run_script(library, *arguments):
 )
 def test_a_script_written_for_ffcv(path, writer, reader):
     """With FFCV on both sides, this checks the expectations themselves."""
-    run_script(writer, "write", path)
-    run_script(reader, "read", path, out := path.with_suffix(".pickle"))
+    run_script(path.parent, writer, "write", path)
+    run_script(path.parent, reader, "read", path, out := path.with_suffix(".pickle"))
     batches, (row, labels, allocations), handlers, next_epoch = pickle.loads(out.read_bytes())
     pairs, images, doubled, flat, again = (np.concatenate(column) for column in zip(*batches, strict=True))
 
@@ -197,18 +200,23 @@ def test_a_custom_field_with_a_built_in_decoder(path):
     assert lengths.tolist() == [[3], [1]]
 
 
+class Unchanged(IntField):
+    pass
+
+
 def test_a_subclass_that_changes_nothing_stays_built_in(path):
-    write(path, {"x": type("Mine", (IntField,), {})()}, [5])
+    write(path, {"x": Unchanged()}, [5])
     assert Reader(path)[0] == {"x": 5}
 
 
-def test_an_address_that_cannot_be_moved_is_refused(path):
-    class Hiding(IntField):
-        def encode(self, destination, field, malloc):
-            destination[0] = malloc(8)[0] // 8
+class Hiding(IntField):
+    def encode(self, destination, field, malloc):
+        destination[0] = malloc(8)[0] // 8
 
+
+def test_an_address_that_cannot_be_moved_is_refused(path):
     with pytest.raises(SampleError, match=r"sample 0, field 'x': encode\(\) did not keep an address"):
-        write(path, {"x": Hiding()}, [1], start_method="fork")
+        write(path, {"x": Hiding()}, [1])
 
 
 def test_from_webdataset(tmp_path, path):

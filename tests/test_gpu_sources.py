@@ -74,9 +74,8 @@ def test_the_real_library_loads_and_says_when_it_cannot_start():
     import torchvision  # noqa: F401 - it loads an nvJPEG of its own
 
     parts = [f"NVJPEG_VER_{part}" for part in ("MAJOR", "MINOR", "PATCH")]
-    assert _nvjpeg_api.load_library().version() == ".".join(
-        evaluate('#include "nvjpeg.h"', parts, *compiler.nvjpeg_includes())
-    )
+    version = evaluate('#include "nvjpeg.h"', parts, *compiler.nvjpeg_includes())  # skips without the wheel
+    assert _nvjpeg_api.load_library().version() == ".".join(version)
     if not torch.cuda.is_available():
         with pytest.raises(RuntimeError, match=r"did not start on cuda:0: nvjpegCreateEx failed .* Update the NVIDIA"):
             _nvjpeg.nvjpeg_on(torch.device("cuda:0"))

@@ -122,7 +122,7 @@ class Noisy:
     def __getitem__(self, n):
         if n == self.fatal and not self.marker.exists():
             self.marker.touch()
-            os.kill(os.getpid(), signal.SIGKILL)
+            os.kill(os.getpid(), getattr(signal, "SIGKILL", signal.SIGTERM))  # on Windows, that is as abrupt
         return picture(20 + n, 30, random.randrange(1000)), n
 
 
@@ -163,7 +163,6 @@ def test_shards_load_as_the_one_file_would(path, tmp_path):
         crops(files, verify=True)
 
 
-@pytest.mark.skipif(os.name != "posix", reason="needs SIGKILL")
 def test_a_rerun_writes_only_what_is_missing(path, tmp_path):
     folder, dataset = tmp_path / "set", Noisy(18, tmp_path / "died")
     with pytest.raises(BetonError, match="a worker died"):
@@ -222,7 +221,6 @@ def test_more_shards_than_a_process_may_open(tmp_path):
         resource.setrlimit(resource.RLIMIT_NOFILE, limits)
 
 
-@pytest.mark.skipif(os.name != "posix", reason="needs SIGKILL")
 def test_on_a_dask_cluster_that_loses_a_worker(path, tmp_path):
     distributed = pytest.importorskip("distributed")
     for number in range(9):

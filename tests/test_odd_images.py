@@ -23,9 +23,10 @@ def by_pillow(data):
     return np.array(image.convert("RGBA").convert("RGB") if image.mode == "P" else image.convert("RGB"))
 
 
-def check_every_path(path, files):
+def check_every_path(folder, files):
     wanted = {name: by_pillow(data) for name, data in files.items()}
     for mode in ("raw", "jpg"):
+        path = folder / f"{mode}.beton"
         reader = Reader(write(path, {"image": RGBImageField(mode)}, list(files.values())))
         crops = next(iter(Loader(path, len(files), pipelines={"image": [CenterCropRGBImageDecoder(24, 0.75)]})))[0]
         for n, (name, pixels) in enumerate(wanted.items()):
@@ -56,13 +57,13 @@ def test_the_shared_odd_images(odd_images, path):
         except OSError:
             refused[file] = data
     assert len(readable) >= 90
-    check_every_path(path, readable)
+    check_every_path(path.parent, readable)
     for file in refused:
         with pytest.raises(SampleError, match=re.escape(file.name)):
             write(path, {"image": RGBImageField("jpg")}, [file])
 
 
-def test_generated_odd_images(path):
+def test_generated_odd_images(tmp_path):
     frames = io.BytesIO()
     Image.fromarray(PIXELS).save(frames, "MPO", save_all=True, append_images=[Image.new("RGB", (9, 9))])
     scan = JPEG.index(b"\xff\xda")
@@ -81,7 +82,7 @@ def test_generated_odd_images(path):
         "junk at the end": JPEG + bytes(100),
         "MPO": frames.getvalue(),
     }
-    check_every_path(path, files)
+    check_every_path(tmp_path, files)
 
 
 @pytest.mark.parametrize("kind", ["JPEG", "PNG", "WEBP"])

@@ -7,10 +7,11 @@ import numpy as np
 import pytest
 from helpers import KINDS, crop_and_resize, decode, distance, encode, jpeg_of_kind, picture, resampled_jpeg, write
 from PIL import Image
+from unindexed import UnindexedImageField
 
 from betonlite import Loader, Reader
 from betonlite.decoders import CenterCropRGBImageDecoder, SimpleRGBImageDecoder
-from betonlite.fields import RGBImageField, _image_source
+from betonlite.fields import RGBImageField
 
 # A level from each IDCT, 1.8 times that through chroma, and Pillow's rounding between steps.
 JPEG_WORST, RAW_WORST, MEAN = 4, 1, 0.6
@@ -42,13 +43,10 @@ def crop_errors(path, sample, pixels, boxes, size, interpolation="bilinear"):
 
 
 @pytest.fixture(params=["indexed", "unindexed"])
-def write_jpegs(request, monkeypatch, path):
+def write_jpegs(request, path):
     def write_without_encoding(jpegs):
-        with monkeypatch.context() as patch:
-            if request.param == "unindexed":
-                inspect = _image_source.inspect_jpeg
-                patch.setattr(_image_source, "inspect_jpeg", lambda jpeg: inspect(jpeg)._replace(seek_index=b""))
-            write(path, {"image": RGBImageField("jpg")}, jpegs, start_method="fork")
+        field = RGBImageField if request.param == "indexed" else UnindexedImageField
+        write(path, {"image": field("jpg")}, jpegs)
         index_sizes = Reader(path)._file.columns["image"].extents(slice(None)).index_sizes
         assert index_sizes.all() if request.param == "indexed" else not index_sizes.any()
         return path

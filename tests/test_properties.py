@@ -1,6 +1,9 @@
 """What must hold for any input, tried on many."""
 
+import sys
+
 import numpy as np
+import pytest
 import torch
 from helpers import KINDS, crop_and_resize, decode, distance, jpeg_of_kind, write
 from hypothesis import HealthCheck, given, settings
@@ -10,6 +13,9 @@ from hypothesis.extra import numpy as arrays
 from betonlite import Loader, Reader
 from betonlite.decoders import CenterCropRGBImageDecoder
 from betonlite.fields import BytesField, FloatField, IntField, JSONField, NDArrayField, RGBImageField
+
+if sys.platform != "linux":
+    pytestmark = pytest.mark.timeout(1200)  # each example spawns a writer, which imports Numba afresh
 
 seeded = settings(derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck))
 JSON = st.recursive(

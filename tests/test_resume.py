@@ -114,8 +114,8 @@ def test_states_that_do_not_fit_are_refused(mixed_file, path):
     ):
         with pytest.raises(ValueError, match=message):
             target.load_state_dict(given)
-    path.write_bytes(mixed_file.read_bytes())
-    (moved := loader_of(path)).load_state_dict(state)
+    (elsewhere := path.with_stem("moved")).write_bytes(mixed_file.read_bytes())
+    (moved := loader_of(elsewhere)).load_state_dict(state)
     assert ids(moved)[0] == 7
     moved.load_state_dict(state)
     moved.set_epoch(5)

@@ -57,13 +57,22 @@ def tar_of(files, path=None, mode="w"):
     return path or out.getvalue()
 
 
+def link(name, target):
+    try:
+        name.symlink_to(target, target_is_directory=True)
+    except OSError as error:
+        if getattr(error, "winerror", None) != 1314:  # ERROR_PRIVILEGE_NOT_HELD
+            raise
+        pytest.skip("needs the right to make symbolic links")
+
+
 BY_FOLDER = [(name, int("dog" in name)) for name in NAMES], ["cat", "dog"]
 
 
 def test_a_folder_with_junk_and_links(folder, convert, tmp_path):
     shutil.move(folder / "dog", tmp_path / "elsewhere")
-    (folder / "dog").symlink_to(tmp_path / "elsewhere")
-    (folder / "cat" / "loop").symlink_to(folder)
+    link(folder / "dog", tmp_path / "elsewhere")
+    link(folder / "cat" / "loop", folder)
     assert convert(folder) == BY_FOLDER
     assert "Passed over 4 hidden or non-image files" in convert.printed.out
 
@@ -230,7 +239,10 @@ def test_nothing_is_lost_or_changed_without_a_word(folder, convert, tmp_path):
     shutil.copy(joined, folder)
     convert(folder)
     assert "did not read 1 archives" in convert.printed.err
-    (folder / "bird").symlink_to("gone")
+
+
+def test_a_link_to_nothing_is_refused(folder, convert):
+    link(folder / "bird", "gone")
     assert "links to nothing" in convert(folder)
 
 

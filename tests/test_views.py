@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 import torch
 from helpers import KINDS, crop_and_resize, decode, distance, encode, jpeg_of_kind, picture, write
+from unindexed import UnindexedImageField
 
 from betonlite import Loader, PipelineSpec, Reader, SampleError
 from betonlite import transforms as t
-from betonlite._format.jpeg import inspect_jpeg
 from betonlite._render import cpu
 from betonlite.decoders import CenterCropRGBImageDecoder, RandomResizedCropRGBImageDecoder, ResizeRGBImageDecoder
 from betonlite.fields import RGBImageField
@@ -37,14 +37,10 @@ def renders(monkeypatch):
 
 @pytest.mark.parametrize("names", [range(10), (2, 3), (0, 9)])
 @pytest.mark.parametrize("is_indexed", [True, False])
-def test_each_view_is_what_it_would_be_alone(path, monkeypatch, kernels_only, renders, is_indexed, names):
-    if not is_indexed:
-        monkeypatch.setattr(
-            "betonlite.fields._image_source.inspect_jpeg", lambda jpeg: inspect_jpeg(jpeg)._replace(seek_index=b"")
-        )
+def test_each_view_is_what_it_would_be_alone(path, kernels_only, renders, is_indexed, names):
     options = ({}, {"restart_marker_blocks": 5})
     jpegs = [jpeg_of_kind(kind, 190 + n, 300 - 9 * n, **options[n % 2]) for kind in KINDS for n in range(6)]
-    write(path, {"image": RGBImageField("jpg")}, jpegs, start_method="fork" if not is_indexed else None)
+    write(path, {"image": (RGBImageField if is_indexed else UnindexedImageField)("jpg")}, jpegs)
     assert Reader(path)._file.columns["image"].seek_entries["index_size"].any() == is_indexed
     views = {f"view{n}": dino()[f"view{n}"] for n in names}
     together = load(path, views)

@@ -2,6 +2,7 @@ import atexit
 import functools
 import shutil
 import subprocess
+import sys
 import tempfile
 from pathlib import Path
 
@@ -15,8 +16,8 @@ atexit.register(shutil.rmtree, _folder, ignore_errors=True)
 @functools.cache
 def build(source, *options):
     """Compile C++ text, and return the path of the result."""
-    if not shutil.which("g++"):
-        pytest.skip("needs g++")
+    if sys.platform != "linux" or not shutil.which("g++"):
+        pytest.skip("needs g++ on Linux")
     out = Path(tempfile.mkdtemp(dir=_folder)) / "built"
     command = ["g++", "-std=c++17", "-O2", "-ffp-contract=off", f"-I{HERE}", *options, "-xc++", "-", "-o", out]
     result = subprocess.run(command, input=source, capture_output=True, text=True)
@@ -29,5 +30,5 @@ def nvjpeg_includes():
     folder = pytest.importorskip("cuda.pathfinder").find_nvidia_header_directory("nvjpeg")
     if folder is None:
         pytest.skip("needs the nvidia-nvjpeg wheel")
-    (_folder / "nvjpeg.h").write_text((Path(folder) / "nvjpeg.h").read_text())
+    (_folder / "nvjpeg.h").write_bytes((Path(folder) / "nvjpeg.h").read_bytes())
     return f"-I{_folder}", f"-I{HERE / 'stubs'}"
