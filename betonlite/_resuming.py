@@ -33,8 +33,8 @@ class Progress:
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_latest": None}
 
-    def set_epoch(self, epoch: int) -> None:
-        """Naming the epoch that is about to be resumed changes nothing."""
+    def skip_to(self, epoch: int) -> None:
+        """For the next iter() alone, unlike `load`. Naming the epoch that is about to be resumed changes nothing."""
         self.next_epoch = _arguments.integer("The epoch", epoch, 0)
         if not (self.is_resuming and epoch == self.place.epoch):
             self.place, self.is_resuming, self._latest = Place(self.next_epoch), False, None

@@ -4,17 +4,13 @@ from __future__ import annotations
 
 import contextlib
 import copy
-import dataclasses
 import functools
 import os
 import secrets
-import warnings
-import zlib
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
 from PIL import Image
 
 from . import _arguments, _sampling
@@ -23,7 +19,6 @@ from ._assembly import build_chains, complete_specs
 from ._format.schema import Kind
 from ._format.shards import Name
 from ._kernels.checksum import checksum_ranges
-from ._kernels.keyed import key_of
 from ._pipeline import orders
 from ._pipeline.chain import trails_of
 from ._pipeline.epoch import EpochIterator, Plan
@@ -34,11 +29,12 @@ from ._pipeline.routes import Route
 from ._pipeline.stage import FileSource
 from ._preview.batches import draw_batches
 from ._render.images import StoredImages
-from ._resuming import Place, Progress, parse_state
+from ._resuming import Progress
+from ._traversal import Traversal
 from .decoders import SampleIndex
 from .decoders._images import CropDecoder
 from .decoders._targets import Follower
-from .order import OrderOption, QuasiRandom, Random, Sequential, TraversalOrder
+from .order import OrderOption, TraversalOrder
 from .reader import Reader
 from .stage import PipelineSpec
 from .transforms import CutMix
@@ -48,10 +44,9 @@ __path__: list[str] = []  # lets FFCV's `loader.loader` be imported
 globals()["__getattr__"] = _submodules_of(__name__)  # set so, for type checkers to go on noticing typos
 
 _OS_CACHE = os.environ.get("FFCV_DEFAULT_CACHE_PROCESS", "0") in ("", "0")
-_BUILT_IN_ORDERS = {kind._option: kind for kind in (Sequential, Random, QuasiRandom)}
 
 
-class Loader:
+class Loader(Traversal):
     """Yields batches as tuples: the file's fields in their order, then any other outputs. Each iter() is an epoch.
 
     A batch belongs to the caller: its memory is reused only after every array, tensor and view of it is gone.
@@ -120,8 +115,6 @@ class Loader:
         self.fname, self.verify = self.reader.file_name, verify
         if verify and self.reader._file.extension is None:
             raise ValueError(f"{self.fname} has no checksums to verify. `betonlite convert OLD NEW` adds them.")
-        self._order: OrderOption | type[TraversalOrder]
-        self._custom_order: TraversalOrder | None = None
         self._set_indices(indices)
         self._set_pipelines(pipelines or {})
         self._order_kwargs = dict(order_kwargs or {})
@@ -134,64 +127,8 @@ class Loader:
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state, _meter=Meter())
 
-    @property
-    def next_epoch(self) -> int:
-        return self._progress.next_epoch
-
-    @next_epoch.setter
-    def next_epoch(self, epoch: int) -> None:
-        self._progress.set_epoch(epoch)
-
-    @property
-    def indices(self) -> NDArray[np.int64]:
-        """The samples that an epoch visits, read-only. Assigning others takes effect at the next iter()."""
-        view = self._indices.view()
-        view.flags.writeable = False
-        return view
-
-    @indices.setter
-    def indices(self, indices: Iterable[int] | None) -> None:
-        self._set_indices(indices)
-
-    @property
-    def order(self) -> OrderOption | type[TraversalOrder]:
-        return self._order
-
-    @order.setter
-    def order(self, order: OrderOption | type[TraversalOrder]) -> None:
-        self._set_order(order)
-
-    @property
-    def traversal_order(self) -> TraversalOrder:
-        """Its `sample_order(epoch)` gives the ids that this rank visits."""
-        return self._custom_order or _BUILT_IN_ORDERS[OrderOption(self._order)](self)
-
-    @traversal_order.setter
-    def traversal_order(self, order: TraversalOrder) -> None:
-        self._order, self._custom_order = type(order), order
-        self._custom_length: int | None = None
-
-    def __len__(self) -> int:
-        """The batches in a whole epoch, on this rank."""
-        length: int | None = len(self._indices)
-        if self.sampler is not None:
-            length = len(self.sampler) if isinstance(self.sampler, Sized) else None
-        elif self._custom_order is not None:
-            length = self._custom_length
-        if length is None:
-            length = self._next_schedule(self._fresh_place()).length
-        return self._schedule(orders.in_turn(self._indices), length).batches
-
     def __iter__(self) -> EpochIterator:
-        place = self._fresh_place()
-        if self._progress.is_resuming:
-            saved = self._progress.place
-            place = self._checked(saved) if saved.position else dataclasses.replace(place, epoch=saved.epoch)
-        schedule = self._next_schedule(place)
-        if not (schedule.samples or schedule.start or (self.exactly_once and schedule.length)):
-            advice = " Lower batch_size, or pass drop_last=False." if schedule.share else ""
-            message = f"{self.fname}: {schedule.share} samples make no batch of {self.batch_size}.{advice}"
-            warnings.warn(message, stacklevel=2)
+        place, schedule = self._coming_epoch()
         if self.recompile:
             self.code = None
         if self.verify:
@@ -201,29 +138,6 @@ class Loader:
         plan = Plan(schedule, routes, list(self.pipeline_specs), self._reading(schedule), check, self._meter)
         threads = _arguments.worker_count(self.num_workers)
         return EpochIterator(plan, threads, self.batches_ahead, self._progress.begin(place, schedule))
-
-    def set_epoch(self, epoch: int) -> None:
-        """Make this the epoch that comes next, however many iter() are made and dropped before its first batch.
-
-        If it is about to be resumed, and can be, it still is.
-        """
-        pending = self._progress.place
-        is_kept = self._progress.is_resuming and (pending.epoch, pending.order) == (epoch, self._order_name())
-        self._progress.load(pending if is_kept else Place(_arguments.integer("epoch", epoch, 0)))
-
-    def state_dict(self) -> dict[str, Any]:
-        """Where the next undelivered batch starts, as a small JSON object. At one step, all ranks give the same."""
-        return self._progress.saved(self.reader._file.identity, int(self.seed))
-
-    def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Have the next iter() go on from a `state_dict()`, on any number of ranks. Takes over its seed."""
-        dataset, seed, place = parse_state(state)
-        if dataset != self.reader._file.identity:
-            raise ValueError(f"{self.fname}: the state was saved with another dataset. Use set_epoch() to go on here.")
-        self._progress.load(self._checked(place) if place.position else place)
-        self.seed = seed
-        if self._custom_order is not None:
-            self._custom_order.seed = seed
 
     def stats(self) -> Stats:
         """How the latest epoch has gone so far."""
@@ -240,9 +154,6 @@ class Loader:
         with contextlib.closing(iter(peek)) as batches:
             trails = trails_of(self._chains.values())
             return draw_batches(self.reader._file, trails, list(self.pipeline_specs), batches, count)
-
-    def next_traversal_order(self) -> Any:
-        return self.traversal_order.sample_order(self.next_epoch)
 
     def filter(self, field_name: str, condition: Callable[[Any], Any]) -> Loader:
         """A loader like this one, for those of its samples whose value meets `condition`.
@@ -271,89 +182,10 @@ class Loader:
         filtered._set_order(self._order)
         return filtered
 
-    def _set_indices(self, indices: Iterable[int] | None) -> None:
-        count = len(self.reader)
-        self._indices = np.arange(count, dtype=np.int64) if indices is None else _arguments.sample_ids(indices, count)
-        self._indices_digest: int | None = None
-        if self._custom_order is not None:
-            self._custom_order.indices, self._custom_length = self._indices.copy(), None
-
     def _set_pipelines(self, pipelines: Mapping[str, Any]) -> None:
         self.pipeline_specs = complete_specs(self.reader, pipelines)
         # Beyond those ahead, a loop holds one batch while it takes the next.
         self._chains = build_chains(self.fname, self.pipeline_specs, most_spare=self.batches_ahead + 2)
-
-    def _set_order(self, order: Any) -> None:
-        order = next((option for option, kind in _BUILT_IN_ORDERS.items() if kind is order), order)
-        if isinstance(order, OrderOption):
-            if self._order_kwargs:
-                raise ValueError(f"order_kwargs are for a TraversalOrder of your own, and {order} takes none.")
-            self._order, self._custom_order = order, None
-        elif isinstance(order, type) and issubclass(order, TraversalOrder):
-            self.traversal_order = order(self, **self._order_kwargs)
-        else:
-            raise TypeError(f"order must be an OrderOption, or a subclass of TraversalOrder, not {order!r}.")
-
-    def _rank_and_ranks(self) -> tuple[int, int]:
-        """Asked for late, so that a loader may be made before its process group, or sent to other processes."""
-        return self._given_rank or (_sampling.torchs_rank() if self.distributed else (0, 1))
-
-    def _order_name(self) -> str:
-        if self._indices_digest is None:
-            self._indices_digest = zlib.crc32(self._indices.data)
-        kind = getattr(self._order, "name", None) or getattr(self._order, "__name__", "")
-        if self.sampler is not None:
-            length = len(self.sampler) if isinstance(self.sampler, Sized) else "?"
-            kind = f"{type(self.sampler).__name__} ({getattr(self.sampler, 'num_replicas', 1)} x {length} draws)"
-        return f"{kind} over {len(self._indices)} indices ({self._indices_digest:08x})"
-
-    def _fresh_place(self) -> Place:
-        return Place(self.next_epoch, 0, self._order_name(), self._rank_and_ranks()[1], self.cache_bytes // 2)
-
-    def _checked(self, place: Place) -> Place:
-        """A place within an epoch means something only in the same order."""
-        if self._custom_order is not None and place.ranks != self._rank_and_ranks()[1]:
-            problem = f"a TraversalOrder makes its own shares, and did so for {place.ranks} ranks"
-        elif place.order != (order := self._order_name()):
-            problem = f"it is within an epoch of {place.order}, not of {order}"
-        else:
-            return place
-        raise ValueError(f"{self.fname}: cannot resume the state: {problem}. set_epoch() starts a whole epoch.")
-
-    def _schedule(self, ids_at: orders.IdsAt, length: int, start: int = 0) -> orders.Schedule:
-        batch_size, pads = _arguments.integer("batch_size", self.batch_size, 1), not self.exactly_once
-        return orders.Schedule(
-            ids_at, length, batch_size, self.drop_last and pads, *self._rank_and_ranks(), start, pads
-        )
-
-    def _next_schedule(self, place: Place) -> orders.Schedule:
-        seed, ranks = _arguments.integer("seed", self.seed), self._rank_and_ranks()[1]
-        if self.sampler is not None:
-            if self._order is not OrderOption.SEQUENTIAL or (ranks > 1 and hasattr(self.sampler, "num_replicas")):
-                raise ValueError("A sampler takes the place of `order`, and a DistributedSampler of `distributed` too.")
-            places = _sampling.draw(self.sampler, place.epoch, key_of(seed, place.epoch, "sampler"), len(self._indices))
-            return self._schedule(orders.in_turn(self._indices[places]), len(places), place.position)
-        if self._custom_order is None:
-            ids_at = self._ids_at(OrderOption(self._order), self._indices, seed, place)
-            return self._schedule(ids_at, len(self._indices), place.position)
-        name = f"{type(self._custom_order).__name__}.sample_order({place.epoch})"
-        ids = _arguments.sample_ids(self._custom_order.sample_order(place.epoch), len(self.reader), name)
-        self._custom_length = len(ids) * ranks  # it has taken this rank's share already
-        return self._schedule(lambda positions: ids[positions // ranks], self._custom_length, place.position)
-
-    def _ids_at(self, option: OrderOption, indices: NDArray[np.int64], seed: int, place: Place) -> orders.IdsAt:
-        key, file = key_of(seed, place.epoch, "order"), self.reader._file
-        if option is OrderOption.QUASI_RANDOM and (spans := file.spans(file.columns, indices))[1].any():
-            return orders.quasi_random(indices, *spans, key, place.ranks, place.window_bytes)
-        return orders.in_turn(indices) if option is OrderOption.SEQUENTIAL else orders.shuffled(indices, key)
-
-    def _own_ids(self, option: OrderOption, indices: Iterable[int], seed: int, epoch: int) -> NDArray[np.int64]:
-        ids, place = (
-            _arguments.sample_ids(indices, len(self.reader)),
-            dataclasses.replace(self._fresh_place(), epoch=epoch),
-        )
-        schedule = self._schedule(self._ids_at(option, ids, seed, place), len(ids))
-        return schedule.between(0, schedule.share)[0]
 
     def _reading(self, schedule: orders.Schedule) -> Advising | Caching:
         file, specs = self.reader._file, self.pipeline_specs.values()
@@ -367,9 +199,7 @@ class Loader:
 
     def _plan(self, epoch: int, schedule: orders.Schedule | None = None) -> dict[str, Route]:
         file, threads, visited = self.reader._file, _arguments.worker_count(self.num_workers), self._indices
-        if schedule is not None and (
-            self._custom_order or self.sampler is not None
-        ):  # any samples, any number of times
+        if schedule and (self._custom_order or self.sampler is not None):  # any samples, any number of times
             visited = schedule.between(0, schedule.samples)[0]
         self.code = {} if self.code is None else self.code
         routes, shared = {}, (threads, self.code, trails_of(self._chains.values()), (self.seed, epoch))

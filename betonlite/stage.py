@@ -11,7 +11,7 @@ from numpy.typing import DTypeLike, NDArray
 
 from ._pipeline import stage as _core
 from ._pipeline.parts import InParts
-from ._pipeline.stage import Spec
+from ._pipeline.spec import Spec
 
 __all__ = ["Context", "PipelineSpec", "Spec", "Stage"]
 

@@ -10,30 +10,23 @@ import itertools
 import json
 import multiprocessing
 import os
-import tempfile
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Set
 from typing import Any
 
 import numpy as np
-from tqdm import tqdm
 
 from . import _arguments
 from ._format import records
-from ._format.builder import FileBuilder
-from ._format.schema import Kind
-from ._kernels.checksum import checksum_ranges
-from ._kernels.keyed import fill_uniform, key_of, permute
-from ._kernels.seek_index import index_jpeg
-from ._text import counted, printable
-from ._writing.atomic import replacing, syncing
+from ._text import counted
 from ._writing.encoder import Encoder, Task
 from ._writing.fields import checked_fields
-from ._writing.pool import chosen_method, encoding
+from ._writing.filling import Settings, fill_file, load_kernels
+from ._writing.pool import chosen_method
 from ._writing.sharding import missing_shards, run_all, shard_path
-from ._writing.tasks import TaskSizer, indexed_tasks, streamed_tasks
+from ._writing.tasks import TaskSizer, indexed_tasks, order_of, streamed_tasks
 from ._writing.worker import end_with_parent
-from .errors import BetonError, SampleError
+from .errors import SampleError
 from .fields import Field, RGBImageField
 from .fields._bytes import to_json
 
@@ -102,10 +95,8 @@ class DatasetWriter:
         self, dataset: Any, indices: Iterable[int] | None = None, chunksize: int = 100, shuffle_indices: bool = False
     ) -> None:
         """Write `dataset[i]` for each of `indices`, or for all. A worker takes up to `chunksize` at a time."""
-        sizer, order = (
-            TaskSizer(_arguments.integer("chunksize", chunksize, 1)),
-            self._order(dataset, indices, shuffle_indices),
-        )
+        sizer = TaskSizer(_arguments.integer("chunksize", chunksize, 1))
+        order = order_of(dataset, indices, shuffle_indices, self._seed)
         encoder = Encoder(self.fname, self.fields, self._seed, self._skips, dataset)
         self._write(encoder, indexed_tasks(order, sizer), sizer, len(order))
 
@@ -122,7 +113,7 @@ class DatasetWriter:
         Shards that are there already are kept. The dataset goes to each task, and all must see the same folder.
         Without an executor, `num_workers` local processes do the work.
         """
-        order, folder = self._order(dataset, indices, shuffle_indices), os.path.abspath(self.fname)
+        order, folder = order_of(dataset, indices, shuffle_indices, self._seed), os.path.abspath(self.fname)
         count = _arguments.integer("shards", shards, 1, max(min(len(order), _MOST_SHARDS), 1))
         described = self._description(), [field._schema(name) for name, field in self.fields.items()], self.page_size
         digest = hashlib.blake2b(repr((described, self._source_digest)).encode(), digest_size=12)
@@ -142,7 +133,7 @@ class DatasetWriter:
         jobs = list(map(job, missing_shards(folder, count, digest.hexdigest())))
         with contextlib.ExitStack() as stack:
             if executor is None:
-                self._load_kernels()
+                load_kernels(self.fields)
                 context = multiprocessing.get_context(chosen_method(self._start_method))
                 executor = stack.enter_context(
                     concurrent.futures.ProcessPoolExecutor(self.num_workers, context, end_with_parent)
@@ -156,24 +147,6 @@ class DatasetWriter:
         sizer, encoder = TaskSizer(100), Encoder(self.fname, self.fields, self._seed, self._skips, dataset, True)
         self._write(encoder, indexed_tasks(order, sizer, start), sizer, len(order))
         return self.skipped
-
-    def _order(self, dataset: Any, indices: Iterable[int] | None, shuffle_indices: bool) -> Any:
-        has_length = hasattr(dataset, "__len__")
-        if isinstance(dataset, str | os.PathLike):
-            raise TypeError(f"dataset must hold samples, not be a path. For a folder: betonlite convert {dataset} ...")
-        is_stream = any(kind.__name__ == "IterableDataset" for kind in type(dataset).__mro__)  # has a dummy __getitem__
-        if is_stream or not hasattr(dataset, "__getitem__") or (indices is None and not has_length):
-            raise TypeError(f"{type(dataset).__name__} needs __getitem__ and __len__. For a stream, use from_iterable.")
-        order: Any = (
-            range(len(dataset))
-            if indices is None
-            else _arguments.sample_ids(indices, len(dataset) if has_length else None)
-        )
-        if shuffle_indices:
-            places = np.arange(len(order), dtype=np.int64)
-            permute(key_of(self._seed, "shuffle_indices"), len(order), places)
-            order = places if indices is None else order[places]
-        return order
 
     def from_iterable(self, iterable: Iterable[Any], chunksize: int = 100) -> None:
         """Write every sample of `iterable`, which is read once, in this process, and need not know its length."""
@@ -191,55 +164,31 @@ class DatasetWriter:
         except ImportError as error:
             raise ImportError("from_webdataset needs the webdataset package: pip install webdataset") from error
         names = [shards] if isinstance(shards, str | os.PathLike) else shards
-        datasets = (pipeline(WebDataset(os.fspath(name), shardshuffle=False, empty_check=False)) for name in names)
+        datasets = (
+            pipeline(WebDataset(_as_url(os.fspath(name)), shardshuffle=False, empty_check=False)) for name in names
+        )
         self.from_iterable(itertools.chain.from_iterable(datasets))
 
     def _write(self, encoder: Encoder, tasks: Iterator[Task], sizer: TaskSizer, total: int | None) -> None:
-        schemas = [field._schema(name) for name, field in self.fields.items()]
-        workers = self.num_workers if total is None else max(min(self.num_workers, total), 1)
-        self.skipped, written = [], 0
-        with replacing(self.fname) as file, tempfile.TemporaryFile(dir=os.path.dirname(file.name)) as spill:
-            builder = FileBuilder(file, spill, schemas, self.page_size, total or 0)
-            self._load_kernels()
-            with (
-                encoding(encoder, tasks, workers, self._start_method) as parcels,
-                syncing(file),
-                tqdm(
-                    total=total,
-                    desc=printable(os.path.basename(self.fname)),
-                    unit=" samples",
-                    disable=not self._progress,
-                ) as bar,
-            ):
-                for parcel in parcels:
-                    builder.add(parcel)
-                    sizer.observe(parcel.covers, len(parcel.payload))
-                    bar.update(parcel.covers)
-                    self.skipped += parcel.skipped
-                    written += len(parcel.ledger)
-            if self.skipped and not written and not encoder.is_guest:
-                raise BetonError(
-                    f"{self.fname}: every sample is bad, so nothing was written. The first: {self.skipped[0]}"
-                )
-            builder.finish(self._description())
+        settings = Settings(self.page_size, self.num_workers, self._start_method, self._progress, self._description())
+        self.skipped = []
+        fill_file(encoder, tasks, sizer, total, settings, self.skipped)
         self._warn_of_skips()
 
     def _description(self) -> dict[str, Any]:
         images = {name: field._settings() for name, field in self.fields.items() if isinstance(field, RGBImageField)}
         return {"write_settings": json.loads(to_json({"seed": self._seed, "fields": images})), **self._recorded}
 
-    def _load_kernels(self) -> None:
-        """Compile once here, rather than in every worker."""
-        checksum_ranges.load()
-        fill_uniform.load()
-        if any(field._schema(name).kind == Kind.IMAGE for name, field in self.fields.items()):
-            index_jpeg.load()
-
     def _warn_of_skips(self) -> None:
         if self.skipped and self._warns_of_skips:
             count = counted(len(self.skipped), "sample")
             message = f"Skipped {count}, listed in writer.skipped. The first: {self.skipped[0]}"
             warnings.warn(message, stacklevel=4)
+
+
+def _as_url(shard: str) -> str:
+    """webdataset would take a Windows path's backslashes for escapes, and its drive for a scheme."""
+    return "file:" + shard.replace("\\", "/") if os.name == "nt" and os.path.splitdrive(shard)[0] else shard
 
 
 def _refuse_constant(name: str) -> None:

@@ -96,6 +96,9 @@ def sharing(setting: Setting) -> None:
         print(
             f"  {count} threads, batches of {batch_size}: {held:.2f}: {verdict(held < threads.MOST_GIL_MICROSECONDS)}"
         )
+    for count in (1, 8, 64):
+        seconds = once(threads.seconds_without_rendering, count, setting=setting)
+        print(f"  {count} threads, with the rendering left out: {seconds * 1e6:.2f} of wall time")
 
 
 OTHER_PARTS = {

@@ -41,13 +41,14 @@ def benchmark(folder: Path | None, threads: int) -> bool:
 
 
 def main() -> int:
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    sys.path.insert(0, str(ROOT))  # the checkout need not be installed
+    from betonlite._cores import usable_cores
+
+    cores = usable_cores()
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("photos", type=Path, nargs="?", help="a folder of JPEG photos (default: generated images)")
     parser.add_argument("--threads", type=int, default=cores, help="for each library (default: one for each core)")
     options = parser.parse_args()
-    # The checkout need not be installed.
-    sys.path.insert(0, str(ROOT))
     os.environ["PYTHONPATH"] = os.pathsep.join(filter(None, [str(ROOT), os.environ.get("PYTHONPATH")]))
 
     started = time.monotonic()

@@ -8,7 +8,7 @@ install_into_venv() {
     python=$PWD/.venv/bin/python
     [ -e "$python" ] || python=$PWD/.venv/Scripts/python.exe
     local stamp=".venv/installed-${1//[^a-z]/}"
-    if ! cmp -s pyproject.toml "$stamp"; then
+    if ! cmp -s pyproject.toml "$stamp" && ! cmp -s pyproject.toml .venv/installed-dev; then
         echo "Installing betonlite and its dependencies into .venv. torch makes this take some minutes." >&2
         "$python" -m pip install --quiet --editable "$1"
         cp pyproject.toml "$stamp"

@@ -100,6 +100,23 @@ def test_the_mapped_path_tells_the_system_of_each_batch(path, monkeypatch):
     assert sorted(advised) == list(range(20_000, 20_040))
 
 
+def test_advice_stops_while_no_disk_is_needed_and_comes_back(path, monkeypatch):
+    advised, disk_use = [], [(0, 0)]
+    monkeypatch.setattr(storage, "advise", lambda addresses, sizes: advised.extend(sizes))
+    monkeypatch.setattr("betonlite._pipeline.meter._disk_use", lambda: disk_use[0])
+    loader = Loader(write(path, {"x": BytesField()}, [bytes(20_000)] * 40), 2, 1, batches_ahead=1)
+
+    def samples_advised(batches):
+        advised.clear()
+        list(batches)
+        return len(advised)
+
+    assert [samples_advised(loader) for _ in range(2)] == [40, 0]
+    batches, disk_use[0] = iter(loader), (0, 1)
+    assert samples_advised(batches) >= 38
+    assert [samples_advised(loader) for _ in range(2)] == [40, 0]
+
+
 def test_ffcvs_variable_turns_the_os_cache_off():
     code = "import inspect, betonlite; print(inspect.signature(betonlite.Loader).parameters['os_cache'].default)"
     assert (

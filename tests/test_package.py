@@ -1,16 +1,20 @@
-"""The wheel, and the manual's code run from it outside the checkout."""
+"""What is public, and what imports what."""
 
-import importlib
+import ast
+import graphlib
+import importlib.util
 import inspect
-import os
 import re
 import subprocess
 import sys
-import zipfile
 
 import pytest
-from helpers import ROOT, code_in
+from helpers import ROOT
 
+SOURCES = {
+    ".".join(path.relative_to(ROOT).with_suffix("").parts).removesuffix(".__init__"): path
+    for path in (ROOT / "betonlite").rglob("*.py")
+}
 PUBLIC_MODULES = [
     "",
     ".compat",
@@ -28,68 +32,34 @@ PUBLIC_MODULES = [
 ]
 
 
-def run(*command, **options):
-    result = subprocess.run(command, capture_output=True, text=True, **options)
-    assert result.returncode == 0, result.stdout + result.stderr
-    return result
+def imports_of(path):
+    """The package's own modules that a source file imports, at the top or inside a function."""
+    package = ".".join(path.relative_to(ROOT).parent.parts)
+    for node in ast.walk(ast.parse(path.read_text("utf-8"))):
+        if isinstance(node, ast.ImportFrom) and node.level:
+            module = importlib.util.resolve_name("." * node.level + (node.module or ""), package)
+            yield from (own if (own := f"{module}.{part.name}") in SOURCES else module for part in node.names)
 
 
-@pytest.fixture(scope="module")
-def wheel(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("wheel")
-    run(sys.executable, "-m", "build", "--no-isolation", "--outdir", folder, ROOT)  # by way of the sdist
-    [built] = folder.glob("*.whl")
-    return built
+def test_imports_run_down_the_architecture_table_and_in_no_cycle():
+    rows = re.findall(r"^\| (`.*?) \|", (ROOT / "docs" / "architecture.md").read_text("utf-8"), re.M)
+    levels = {name: level for level, row in enumerate(rows) for name in re.findall(r"`(\w+)`", row)}
+    graph = {name: set(imports_of(path)) for name, path in SOURCES.items()}
+    graphlib.TopologicalSorter(graph).prepare()  # raises for a cycle
+    for name in graph.keys() - {"betonlite", "betonlite.__main__", "betonlite.fields.decoders"}:  # these only re-export
+        for imported in graph[name] - {"betonlite"}:
+            assert levels[name.split(".")[1]] <= levels[imported.split(".")[1]], (name, imported)
 
 
-def test_the_wheel_is_pure_python(wheel):
-    assert wheel.name.endswith("-py3-none-any.whl")
-    with zipfile.ZipFile(wheel) as archive:
-        assert [name for name in archive.namelist() if not re.search(r"\.(py|cu)$|\.dist-info/", name)] == [
-            "betonlite/py.typed"
-        ]
-        assert sum(name.endswith(".cu") for name in archive.namelist()) == 2
-        [metadata] = (archive.read(name).decode() for name in archive.namelist() if name.endswith("METADATA"))
-    assert re.findall(r"^Requires-Dist: (\w+)[^;\n]*$", metadata, re.M) == ["numba", "numpy", "pillow", "torch", "tqdm"]
-
-
-def test_the_manual_runs_from_the_wheel(wheel, tmp_path):
-    site = tmp_path / "site"
-    run(sys.executable, "-m", "pip", "install", "--no-deps", "--no-index", "--target", site, wheel)
-    outside = {
-        "cwd": tmp_path,
-        "env": {**os.environ, "PYTHONPATH": str(site), "NUMBA_CACHE_DIR": str(tmp_path / "cache")},
-    }
-    run(sys.executable, ROOT / "scripts" / "generate_images.py", "photos", **outside)
-
-    def run_page(page):
-        return run(sys.executable, "-c", code_in(page) + "\nimport betonlite; print(betonlite.__file__)", **outside)
-
-    cold, warm = run_page("README.md"), run_page("README.md")
-    assert "torch.Size([128, 3, 224, 224]) torch.float16" in cold.stdout
-    assert str(site) in cold.stdout
-    assert "compiling the image decoder" in cold.stderr
-    assert "compiling" not in warm.stderr
-    for page in (
-        "docs/writing.md",
-        "docs/loading.md",
-        "docs/transforms.md",
-        "docs/targets.md",
-        "docs/external.md",
-        "docs/migrating.md",
-        "docs/scaling.md",
-    ):
-        run_page(page)
-    [command] = site.glob("*/betonlite*")
-    assert "samples   256" in run(command, "info", "train.beton", **outside).stdout
+def test_no_other_module_looks_public():
+    found = {name.removeprefix("betonlite") for name in SOURCES if "._" not in name}
+    assert found == {*PUBLIC_MODULES, ".cuda"}
+    assert not SOURCES["betonlite.cuda"].read_text("utf-8").split('"""')[2].strip()
 
 
 def test_writing_and_reading_need_no_torch():
-    run(
-        sys.executable,
-        "-c",
-        "import sys, betonlite, betonlite.fields, betonlite._cli; sys.exit('torch' in sys.modules)",
-    )
+    code = "import sys, betonlite, betonlite.fields, betonlite._cli; sys.exit('torch' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 0
 
 
 @pytest.mark.parametrize("name", PUBLIC_MODULES)

@@ -154,3 +154,14 @@ def test_a_missing_gpu_is_reported_at_once(mixed_file):
 def test_a_misplaced_stage_names_file_field_and_stage(mixed_file, stage):
     with pytest.raises(ValueError, match=f"mixed.beton: field 'label', {type(stage).__name__}"):
         Loader(mixed_file, 1, pipelines={"image": None, "label": [stage]})
+
+
+@pytest.mark.parametrize("size", [(40, 32), (19, 21), (5, 3)])
+@pytest.mark.parametrize("dtype", [None, torch.float32, torch.float16])
+def test_a_batch_that_is_written_past_the_cache_is_the_same(mixed_file, monkeypatch, size, dtype):
+    stages = [RandomResizedCropRGBImageDecoder(size), RandomHorizontalFlip(), ToTensor()]
+    stages += [NormalizeImage(MEAN, STD, dtype)] if dtype else []
+    loader = Loader(mixed_file, 50, seed=0, pipelines={"image": stages})
+    [(wanted, _)], loader.next_epoch = list(loader), 0
+    monkeypatch.setattr("betonlite._render.cpu._BEYOND_THE_CACHE", 0)
+    assert torch.equal(next(iter(loader))[0], wanted)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import io
 import signal
 import sys
 import warnings
@@ -31,6 +32,8 @@ def main(arguments: Sequence[str] | None = None) -> int:
         module.add_arguments(command)
         command.set_defaults(run=module.run)
     options = parser.parse_args(arguments)
+    if isinstance(sys.stdout, io.TextIOWrapper):  # its encoding may lack the letters of a class name
+        sys.stdout.reconfigure(errors="backslashreplace")
     # Schedulers stop a job with SIGTERM. Treating it as Ctrl-C removes the temporary file.
     previous_handler = signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:

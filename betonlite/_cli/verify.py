@@ -35,7 +35,7 @@ def run(options: argparse.Namespace) -> None:
         with tqdm(total=file.num_samples, unit=" samples", disable=options.quiet or None) as bar:
             for part, errors in zip(parts, threads.map(functools.partial(_errors, file), parts), strict=True):
                 for error in errors:
-                    bar.write(printable(str(error)))
+                    bar.write(printable(error))
                 bad += len(errors)
                 bar.update(len(part))
     finally:
@@ -50,13 +50,13 @@ def run(options: argparse.Namespace) -> None:
         print(f"{printable(file.path)}: {counted(file.num_samples, 'sample')}, none damaged.{limit}")
 
 
-def _errors(file: BetonFile, samples: range) -> list[SampleError]:
+def _errors(file: BetonFile, samples: range) -> list[str]:
     errors = []
     for sample in samples:
         try:
             _check(file, sample)
         except SampleError as error:
-            errors.append(error)
+            errors.append(str(error))
     return errors
 
 

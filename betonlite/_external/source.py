@@ -14,7 +14,8 @@ from numpy.typing import DTypeLike
 from PIL import Image
 from torch.utils import dlpack
 
-from .._pipeline.stage import Context, Decoder, Source, Spec, torch_dtype
+from .._pipeline.spec import Spec, torch_dtype
+from .._pipeline.stage import Context, Decoder, Source
 from .._render.images import Images
 from .._render.recipe import Share
 from ..cuda._devices import check_device, cpu_or_cuda

@@ -101,7 +101,7 @@ class FileStorage(Storage):
 
     def _read_some(self, file: Any, room: memoryview, start: int) -> int:
         if hasattr(os, "preadv"):
-            return os.preadv(file.fileno(), [room], start)
+            return int(os.preadv(file.fileno(), [room], start))
         with self._seeking:
             file.seek(start)
             return int(file.readinto(room))

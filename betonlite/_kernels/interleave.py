@@ -1,4 +1,4 @@
-"""Sixteen RGB pixels, between 48 bytes in a row and three planes that lie `gap` bytes apart."""
+"""Rearrange sixteen RGB pixels, which are 48 bytes in a row, or in three planes that lie `gap` bytes apart."""
 
 from __future__ import annotations
 

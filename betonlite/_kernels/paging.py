@@ -6,6 +6,7 @@ import ctypes
 import functools
 import mmap
 import os
+import sys
 import weakref
 from typing import Any
 
@@ -34,6 +35,8 @@ class _Mapping:
 
 def map_without_descriptor(descriptor: int, size: int) -> NDArray[np.uint8]:
     """Read-only, until no view of it is left. POSIX only."""
+    if sys.platform == "win32":
+        raise OSError("there is no C library to ask")
     if (address := _libc().mmap(None, size, mmap.PROT_READ, mmap.MAP_SHARED, descriptor, 0)) == -1:
         raise OSError(ctypes.get_errno(), os.strerror(ctypes.get_errno()))
     return np.asarray(_Mapping(address, size))
@@ -41,7 +44,7 @@ def map_without_descriptor(descriptor: int, size: int) -> NDArray[np.uint8]:
 
 def advise(addresses: NDArray[np.int64], sizes: NDArray[np.int64]) -> None:
     """Say that these mapped ranges will be needed. Where the system takes no such advice, nothing happens."""
-    if hasattr(mmap, "MADV_WILLNEED"):
+    if sys.platform != "win32" and hasattr(mmap, "MADV_WILLNEED"):
         function, into_page = ctypes.cast(_libc().madvise, ctypes.c_void_p).value, addresses % mmap.PAGESIZE
         call_for_ranges(function, addresses - into_page, sizes + into_page, mmap.MADV_WILLNEED)
 

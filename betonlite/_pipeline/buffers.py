@@ -36,10 +36,10 @@ class _Lease:
     """The base of an array, and so kept alive by every view and tensor made from it."""
 
     def __init__(self, buffer: _Buffer, home: deque[_Buffer], shape: tuple[int, ...], dtype: np.dtype[Any]) -> None:
-        self._buffer, self._home = buffer, home
-        self.__array_interface__ = {"version": 3, "shape": shape, "typestr": dtype.str, "data": (buffer[1], False)}
+        (self._memory, self._address), self._home = buffer, home
+        self.__array_interface__ = {"version": 3, "shape": shape, "typestr": dtype.str, "data": (self._address, False)}
         if dtype.names:
             self.__array_interface__["descr"] = dtype.descr
 
     def __del__(self) -> None:
-        self._home.append(self._buffer)
+        self._home.append((self._memory, self._address))

@@ -20,7 +20,8 @@ from .._format.schema import FieldSchema, Kind
 from .._render.images import Images, StoredImages
 from .geometry import Move, Size
 from .planner import key_for, plan_stage
-from .stage import Context, FileSource, Spec, Trail, Transform
+from .spec import Spec
+from .stage import Context, FileSource, Trail, Transform
 
 
 def crops_of(key: int) -> tuple[str, int]:

@@ -115,7 +115,7 @@ class Meter:
 
 def _disk_use() -> tuple[int, int]:
     """The bytes that this process has read from storage, and its page faults that waited for any."""
-    if sys.platform == "win32":
-        return 0, 0
-    usage = resource.getrusage(resource.RUSAGE_SELF)
-    return 512 * usage.ru_inblock, usage.ru_majflt
+    if sys.platform != "win32":
+        usage = resource.getrusage(resource.RUSAGE_SELF)
+        return 512 * usage.ru_inblock, usage.ru_majflt
+    return 0, 0

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
-from .stage import Spec
+from .spec import Spec
 
 
 class Padded(NamedTuple):

@@ -17,7 +17,8 @@ from .meter import decoding
 from .parts import InParts
 from .render import Render, can_lift, lift
 from .routes import Route, Step, branch_off, copy_of
-from .stage import Context, Decoder, Source, Spec, Transform
+from .spec import Spec
+from .stage import Context, Decoder, Source, Transform
 
 _Run = Callable[[Any, Context], Any]
 

@@ -14,7 +14,8 @@ from .._render.recipe import ELEMENTS, Recipe
 from ..cuda._renderer import GpuRenderer
 from ..cuda._transfer import InFlight, pinned_levels, upload_levels
 from .geometry import whole
-from .stage import Context, Spec, Transform, torch_dtype
+from .spec import Spec, torch_dtype
+from .stage import Context, Transform
 
 
 class Unrendered(NamedTuple):

@@ -14,7 +14,8 @@ from ..cuda._transfer import InFlight
 from .buffers import BufferPool
 from .parts import map_parts
 from .render import Unrendered
-from .stage import Batch, Context, Source, Spec
+from .spec import Spec
+from .stage import Batch, Context, Source
 
 
 class Step(NamedTuple):

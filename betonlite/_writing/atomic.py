@@ -8,6 +8,7 @@ import glob
 import os
 import secrets
 import shutil
+import sys
 import threading
 import time
 from collections.abc import Iterator
@@ -46,20 +47,23 @@ def check_destination(path: str) -> None:
 
 def _try_lock(file: IO[bytes]) -> bool:
     """The lock lasts until the file is closed, or its process dies."""
-    try:
+    if sys.platform != "win32":  # where a file that is open cannot be removed anyway
         import fcntl
 
-        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except (ImportError, OSError):
-        return False
+        try:
+            fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+        except OSError:
+            return False
     return True
 
 
 def _remove_abandoned(folder: str, name: str) -> None:
     """A killed writer leaves a hidden file that may be huge. Locks can miss a writer on another host, so age counts."""
     for path in glob.glob(glob.escape(os.path.join(folder, f".{name[:50]}.")) + "[0-9a-f]" * 12 + ".tmp"):
-        with contextlib.suppress(OSError), open(path, "r+b") as file:
-            if time.time() - os.path.getmtime(path) > _ABANDONED_SECONDS and _try_lock(file):
+        with contextlib.suppress(OSError):
+            with open(path, "r+b") as file:
+                is_abandoned = time.time() - os.path.getmtime(path) > _ABANDONED_SECONDS and _try_lock(file)
+            if is_abandoned:
                 os.unlink(path)
 
 

@@ -5,24 +5,24 @@ from __future__ import annotations
 import contextlib
 import os
 import socket
+import sys
 from typing import Any
 
 import numpy as np
 
-_IS_SOCKET = os.name == "posix"
 _BUFFER_BYTES = 1 << 22
 
 
 def widen(connection: Any) -> None:
     """Let a whole parcel wait in the sender's buffer, if the system allows one so large."""
-    if _IS_SOCKET:
+    if sys.platform != "win32":
         with contextlib.suppress(OSError), socket.socket(fileno=os.dup(connection.fileno())) as own:
             own.setblocking(True)  # which a default timeout would have undone
             own.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _BUFFER_BYTES)
 
 
 def send_payload(connection: Any, payload: bytes | memoryview) -> None:
-    if not _IS_SOCKET:
+    if sys.platform == "win32":  # where it is a pipe of messages, and no socket
         connection.send_bytes(payload)
         return
     rest = memoryview(payload)
@@ -31,7 +31,7 @@ def send_payload(connection: Any, payload: bytes | memoryview) -> None:
 
 
 def receive_payload(connection: Any, size: int) -> memoryview:
-    if not _IS_SOCKET:
+    if sys.platform == "win32":
         return memoryview(connection.recv_bytes())
     rest = payload = np.empty(size, np.uint8).data
     while len(rest):

@@ -3,9 +3,14 @@
 from __future__ import annotations
 
 import itertools
+import os
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
+import numpy as np
+
+from .. import _arguments
+from .._kernels.keyed import key_of, permute
 from .._text import describe
 from ..errors import SampleError
 from .encoder import PARCEL_BYTES, Encoder, Task
@@ -19,6 +24,24 @@ class TaskSizer:
 
     def observe(self, samples: int, stored_bytes: int) -> None:
         self.size = max(min(self._most, 4 * self.size, PARCEL_BYTES * samples // max(stored_bytes, 1)), 1)
+
+
+def order_of(dataset: Any, indices: Iterable[int] | None, shuffle_indices: bool, seed: int) -> Any:
+    """The dataset's index for each position in the file."""
+    has_length = hasattr(dataset, "__len__")
+    if isinstance(dataset, str | os.PathLike):
+        raise TypeError(f"dataset must hold samples, not be a path. For a folder: betonlite convert {dataset} ...")
+    is_stream = any(kind.__name__ == "IterableDataset" for kind in type(dataset).__mro__)  # has a dummy __getitem__
+    if is_stream or not hasattr(dataset, "__getitem__") or (indices is None and not has_length):
+        raise TypeError(f"{type(dataset).__name__} needs __getitem__ and __len__. For a stream, use from_iterable.")
+    order: Any = (
+        range(len(dataset)) if indices is None else _arguments.sample_ids(indices, len(dataset) if has_length else None)
+    )
+    if shuffle_indices:
+        places = np.arange(len(order), dtype=np.int64)
+        permute(key_of(seed, "shuffle_indices"), len(order), places)
+        order = places if indices is None else order[places]
+    return order
 
 
 def indexed_tasks(indices: Sequence[int] | Any, sizer: TaskSizer, start: int = 0) -> Iterator[Task]:

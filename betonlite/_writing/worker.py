@@ -70,7 +70,7 @@ def _unshare_files() -> None:
 
     Otherwise a dataset that seeks and reads gets another worker's bytes. Only Linux can reopen a descriptor.
     """
-    if not os.path.isdir("/proc/self/fd"):
+    if sys.platform != "linux" or not os.path.isdir("/proc/self/fd"):
         return
     import fcntl
 

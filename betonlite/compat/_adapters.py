@@ -10,7 +10,8 @@ import numpy as np
 import torch
 
 from .._pipeline.buffers import BufferPool
-from .._pipeline.stage import Context, Decoder, FileSource, Source, Spec, Transform
+from .._pipeline.spec import Spec
+from .._pipeline.stage import Context, Decoder, FileSource, Source, Transform
 from ..cuda._devices import check_device
 from ._code import Code, memory_read
 from ._crops import GeneratedCrops

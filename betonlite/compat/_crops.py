@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .._pipeline.stage import Context, Source, Spec
+from .._pipeline.spec import Spec
+from .._pipeline.stage import Context, Source
 from ..decoders import CenterCropRGBImageDecoder, RandomResizedCropRGBImageDecoder, ResizeRGBImageDecoder
 from ..decoders._images import CropDecoder
 from ..errors import SampleError

@@ -14,7 +14,8 @@ from .._format.records import MAX_SIDE
 from .._format.schema import Kind
 from .._kernels.crops import random_resized_boxes
 from .._pipeline.following import crops_of
-from .._pipeline.stage import Context, Decoder, Source, Spec
+from .._pipeline.spec import Spec
+from .._pipeline.stage import Context, Decoder, Source
 from .._render.images import Images
 from .._render.jobs import whole_boxes
 from .._render.recipe import INTERPOLATIONS, Recipe

@@ -15,7 +15,8 @@ from .._kernels.masks import HEADER, MASK, gather_masks
 from .._pipeline.following import Leader, leader_name, trace
 from .._pipeline.geometry import nearest_pixels
 from .._pipeline.parts import Boxes, InParts, samples_of
-from .._pipeline.stage import Context, Decoder, FileSource, Spec
+from .._pipeline.spec import Spec
+from .._pipeline.stage import Context, Decoder, FileSource
 from ..errors import SampleError
 from ..fields._lossless import convert
 from ._varying import VaryingDecoder

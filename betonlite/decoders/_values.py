@@ -9,7 +9,8 @@ from numpy.typing import NDArray
 
 from .._format.schema import ARRAY_KINDS, FieldSchema, Kind
 from .._kernels.gather import gather_padded
-from .._pipeline.stage import Context, Decoder, FileSource, Spec
+from .._pipeline.spec import Spec
+from .._pipeline.stage import Context, Decoder, FileSource
 
 
 class _ScalarDecoder(Decoder):

@@ -12,7 +12,8 @@ from .._format.schema import Kind
 from .._format.values import not_its_kind
 from .._kernels.gather import gather_padded
 from .._pipeline.parts import InParts, Padded, samples_of
-from .._pipeline.stage import Context, Decoder, FileSource, Spec
+from .._pipeline.spec import Spec
+from .._pipeline.stage import Context, Decoder, FileSource
 from ._values import gather
 
 

@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from numpy.typing import ArrayLike, NDArray
 
-from .._pipeline.stage import Spec, as_planned, to_tensor, torch_dtype
+from .._pipeline.spec import Spec, as_planned, to_tensor, torch_dtype
 from ..cuda._transfer import send
 
 

@@ -9,7 +9,8 @@ import torch
 
 from .. import _arguments
 from .._kernels import blending
-from .._pipeline.stage import Context, Spec, Transform, torch_dtype
+from .._pipeline.spec import Spec, torch_dtype
+from .._pipeline.stage import Context, Transform
 from ._batches import beside, channels_last, rows_of_bytes
 
 

@@ -11,7 +11,8 @@ from numpy.typing import DTypeLike
 
 from .. import _arguments
 from .._pipeline.parts import InParts, map_parts
-from .._pipeline.stage import Context, Spec, Transform, as_planned, to_tensor, torch_dtype
+from .._pipeline.spec import Spec, as_planned, to_tensor, torch_dtype
+from .._pipeline.stage import Context, Transform
 from ..cuda._devices import check_device
 from ..cuda._transfer import send, upload
 

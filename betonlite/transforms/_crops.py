@@ -15,7 +15,8 @@ from .._kernels.crops import random_resized_boxes
 from .._kernels.regions import PADDING_MODES, take_windows
 from .._pipeline.geometry import Move, Size, nearest_pixels, whole
 from .._pipeline.render import lift
-from .._pipeline.stage import Context, Spec, Transform, torch_dtype
+from .._pipeline.spec import Spec, torch_dtype
+from .._pipeline.stage import Context, Transform
 from .._render.cpu import View, load_renderer, render_on_cpu
 from ._batches import (
     beside,

@@ -11,7 +11,8 @@ from numpy.typing import NDArray
 from .. import _arguments
 from .._kernels.blending import mix_images
 from .._kernels.regions import paste_boxes
-from .._pipeline.stage import Context, Source, Spec, Transform, as_planned, to_tensor, torch_dtype
+from .._pipeline.spec import Spec, as_planned, to_tensor, torch_dtype
+from .._pipeline.stage import Context, Source, Transform
 from ._batches import beside, channels_last, from_channels_last, from_rows, in_boxes, in_bytes, rows_of_bytes
 from ._mixup import beta_shares, blend_with_neighbours, check_labels
 

@@ -10,7 +10,8 @@ from numpy.typing import NDArray
 
 from .. import _arguments
 from .._kernels.distortion import PICTURE, SCRATCH, UNCHANGED, distort_pictures
-from .._pipeline.stage import Context, Spec, Transform, torch_dtype
+from .._pipeline.spec import Spec, torch_dtype
+from .._pipeline.stage import Context, Transform
 from .._render.recipe import Share, alone
 from ..cuda._distortion import distort_on_gpu, gpu_of
 from ..cuda._launch import import_cupy, is_cupy_array

@@ -12,7 +12,8 @@ from numpy.typing import ArrayLike, NDArray
 
 from .. import _arguments
 from .._kernels.regions import NOISE_BITS, fill_boxes, fill_boxes_with_noise
-from .._pipeline.stage import Context, Spec, Transform, torch_dtype
+from .._pipeline.spec import Spec, torch_dtype
+from .._pipeline.stage import Context, Transform
 from ._batches import beside, channels_last, colour_for, from_channels_last, in_boxes, in_bytes, row_of, rows_of_bytes
 
 _ATTEMPTS = 10

@@ -10,7 +10,8 @@ from numpy.typing import NDArray
 from .. import _arguments
 from .._kernels.regions import turn_upside_down
 from .._pipeline.geometry import Move, whole
-from .._pipeline.stage import Context, Spec, Transform
+from .._pipeline.spec import Spec
+from .._pipeline.stage import Context, Transform
 from .._render.recipe import Recipe
 from ..cuda._transfer import send
 from ._batches import rows_of_bytes

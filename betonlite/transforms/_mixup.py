@@ -12,7 +12,8 @@ from numpy.typing import NDArray
 
 from .. import _arguments
 from .._kernels.blending import mix_images
-from .._pipeline.stage import Context, Spec, Transform, as_planned, to_tensor, torch_dtype
+from .._pipeline.spec import Spec, as_planned, to_tensor, torch_dtype
+from .._pipeline.stage import Context, Transform
 from ..errors import SampleError
 from ._batches import beside, from_rows, rows_of_bytes
 

@@ -5,7 +5,8 @@ from typing import Any
 
 import torch
 
-from .._pipeline.stage import Context, Spec, Transform, one_at_a_time, to_tensor
+from .._pipeline.spec import Spec, to_tensor
+from .._pipeline.stage import Context, Transform, one_at_a_time
 
 
 class ModuleWrapper(Transform):

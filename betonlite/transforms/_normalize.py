@@ -8,7 +8,8 @@ import numpy as np
 import torch
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
-from .._pipeline.stage import Context, Spec, Transform, as_planned, to_tensor, torch_dtype
+from .._pipeline.spec import Spec, as_planned, to_tensor, torch_dtype
+from .._pipeline.stage import Context, Transform
 from .._render.recipe import ELEMENTS, Recipe
 from ..cuda._transfer import normalise
 

@@ -13,7 +13,8 @@ from numpy.typing import ArrayLike, NDArray
 
 from .. import _arguments
 from .._kernels.operations import NOTHING, OPERATION, SHAPE, apply_operations
-from .._pipeline.stage import Context, Spec, Transform, torch_dtype
+from .._pipeline.spec import Spec, torch_dtype
+from .._pipeline.stage import Context, Transform
 from .._render.cpu import workspace
 from ._batches import channels_last, from_channels_last
 

@@ -15,7 +15,8 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from .._pipeline.parts import InParts, map_parts, samples_of
-from .._pipeline.stage import Context, Spec, Transform, to_tensor, torch_dtype
+from .._pipeline.spec import Spec, to_tensor, torch_dtype
+from .._pipeline.stage import Context, Transform
 from .._render.cpu import View, load_renderer, render_on_cpu
 from .._render.recipe import Recipe, alone
 from .._seeding import borrowing_generators

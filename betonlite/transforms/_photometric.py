@@ -14,7 +14,8 @@ from numpy.typing import NDArray
 from .. import _arguments
 from .._kernels import operations as kernels
 from .._kernels.colour import LUMA_WEIGHTS
-from .._pipeline.stage import Context, Spec, Transform, torch_dtype
+from .._pipeline.spec import Spec, torch_dtype
+from .._pipeline.stage import Context, Transform
 from ._batches import channels_last, from_channels_last, rows_of_bytes, with_image_shape
 from ._operations import Draws, Operating, operations_of
 

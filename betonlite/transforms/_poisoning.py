@@ -10,7 +10,8 @@ import torch
 from numpy.typing import ArrayLike, NDArray
 
 from .. import _arguments
-from .._pipeline.stage import Context, Spec, Transform, to_tensor
+from .._pipeline.spec import Spec, to_tensor
+from .._pipeline.stage import Context, Transform
 from ._batches import beside, channels_last
 
 

@@ -11,7 +11,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from .. import _arguments
 from .._kernels import operations as kernels
-from .._pipeline.stage import Spec
+from .._pipeline.spec import Spec
 from ._batches import colour_for
 from ._operations import Draws, Operating
 

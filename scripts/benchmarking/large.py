@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import sys
 import time
 from collections.abc import Iterator
 from pathlib import Path
@@ -60,8 +61,9 @@ def cold_rate(way: str, setting: Setting) -> Iterator[float]:
     if "without advice" in way:
         Storage.expect = lambda *_: None  # type: ignore[method-assign]
     loader = _loader(way, setting)
-    with open(file(setting), "rb") as opened:
-        os.posix_fadvise(opened.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+    if sys.platform == "linux":
+        with open(file(setting), "rb") as opened:
+            os.posix_fadvise(opened.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
     started = time.perf_counter()
     yield sum(len(images) for images, _ in loader) / (time.perf_counter() - started)
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import gc
+import statistics
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -45,6 +46,19 @@ def _busy_thread() -> Iterator[None]:
     finally:
         running = False
         thread.join()
+
+
+def seconds_without_rendering(threads: int, setting: Setting) -> Iterator[float]:
+    """For each image, if rendering took no time. Batches then come as fast as the GIL lets them, as on many cores."""
+    from betonlite._kernels.render import render_jobs
+
+    loader = beton_loader("betonlite", setting.beton("betonlite", "jpeg"), "train", threads)
+    render, loader.indices = render_jobs.load(), np.tile(loader.indices, 200)
+    render_jobs._compiled, seconds = lambda jobs, *rest: render(jobs[:0], *rest), []
+    for _ in range(6):
+        started, images = time.perf_counter(), sum(len(images) for images, _ in loader)
+        seconds.append((time.perf_counter() - started) / images)
+    yield statistics.median(seconds[1:])
 
 
 def gil_microseconds(threads: int, batch_size: int, setting: Setting) -> Iterator[list[float]]:
