@@ -22,11 +22,12 @@ from ._kernels.checksum import checksum_ranges
 from ._pipeline import orders
 from ._pipeline.chain import trails_of
 from ._pipeline.epoch import EpochIterator, Plan
-from ._pipeline.meter import Meter, Stats
+from ._pipeline.meter import Meter
 from ._pipeline.parts import samples_of
 from ._pipeline.reading import Advising, Caching
 from ._pipeline.routes import Route
 from ._pipeline.stage import FileSource
+from ._pipeline.stats import Stats
 from ._preview.batches import draw_batches
 from ._render.images import StoredImages
 from ._resuming import Progress

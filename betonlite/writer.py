@@ -23,9 +23,8 @@ from ._writing.encoder import Encoder, Task
 from ._writing.fields import checked_fields
 from ._writing.filling import Settings, fill_file, load_kernels
 from ._writing.pool import chosen_method
-from ._writing.sharding import missing_shards, run_all, shard_path
+from ._writing.sharding import end_with_parent, missing_shards, run_all, shard_path
 from ._writing.tasks import TaskSizer, indexed_tasks, order_of, streamed_tasks
-from ._writing.worker import end_with_parent
 from .errors import SampleError
 from .fields import Field, RGBImageField
 from .fields._bytes import to_json

@@ -2,6 +2,7 @@
 
 import random
 import threading
+import time
 
 import numpy as np
 import pytest
@@ -24,7 +25,7 @@ def draws_from_all(image):
         random.random(),
         np.random.rand(),  # noqa: NPY002
         torch.rand(()),
-        torch.rand_like(torch.empty(())),
+        torch.rand_like(torch.empty(()), device="cpu"),
         torch.empty(()).normal_(),
     ]
     return np.array([*draws, torch.distributions.Beta(1.0, 1.0).sample(), torch.randperm(1000)[0]], float)
@@ -110,6 +111,21 @@ def test_use_of_the_global_generators_is_seen():
     own = np.random.default_rng(0)
     for fn in (v2.RandomApply([v2.RandAugment()]), v1.ToTensor(), ImageOps.mirror, lambda _: own.random() + np.pi):
         assert not t.PerSample(v2.Compose([fn])).seed_globals
+
+
+def test_closing_stops_a_batch_that_has_begun(mixed_file):
+    calls, begun = [], threading.Event()
+
+    def slow(image):
+        calls.append(begun.set())
+        time.sleep(0.2)
+        return image
+
+    stages = [ResizeRGBImageDecoder(4), t.PerSample(slow, seed_globals=True)]
+    batches = iter(Loader(mixed_file, 50, pipelines={"image": stages}))
+    assert begun.wait(60)
+    batches.close()
+    assert len(calls) < 50
 
 
 def test_whole_images_of_any_size(mixed_file):

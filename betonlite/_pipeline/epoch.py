@@ -10,11 +10,12 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from .executor import Executor
-from .meter import READING, Meter
+from .meter import Meter
 from .orders import Schedule
 from .reading import Advising, Caching
 from .routes import Prepared, Route
 from .stage import Batch
+from .stats import READING
 
 
 class Plan(NamedTuple):

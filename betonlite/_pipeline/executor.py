@@ -73,8 +73,11 @@ class Executor:
         return batch
 
     def share(self, work: Work, size: int, items: int) -> None:
-        """Run `work` here, and on as many idle threads as its `size` in bytes and its `items` can keep busy."""
-        if size < _BYTES_PER_THREAD:
+        """Run `work` here, and on as many idle threads as its `size` in bytes and its `items` can keep busy.
+
+        A size of 0 is for work that no other thread may join, but that `close` must be able to stop.
+        """
+        if 0 < size < _BYTES_PER_THREAD:
             return alone(work, size)
         shared = _Shared(work, min(size // _BYTES_PER_THREAD, items - 1, self._most_helpers))
         with self._lock:

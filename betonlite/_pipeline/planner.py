@@ -13,12 +13,12 @@ import torch
 
 from .._kernels.keyed import key_of
 from .buffers import BufferPool
-from .meter import decoding
 from .parts import InParts
 from .render import Render, can_lift, lift
 from .routes import Route, Step, branch_off, copy_of
 from .spec import Spec
 from .stage import Context, Decoder, Source, Transform
+from .stats import decoding
 
 _Run = Callable[[Any, Context], Any]
 

@@ -24,6 +24,9 @@ from .recipe import ELEMENTS, INTERPOLATIONS, Recipe, Share
 _BEYOND_THE_CACHE = 1 << 24  # the start of a batch this large is gone from the cache before its end is written
 
 
+_WHOLE_NUMBERS = struct.Struct("=" + "q" * sum(store.OUTPUT[name] == np.int64 for name in store.OUTPUT.names or ()))
+
+
 class View(NamedTuple):
     """A recipe, and the contiguous (B, H, W, 3) array for it, which holds `dtype` as ELEMENTS says."""
 
@@ -83,7 +86,7 @@ def _output_of(view: View) -> bytes:
     recipe, images, dtype = view
     kinds = ELEMENTS[dtype][0], INTERPOLATIONS[recipe.interpolation]
     is_streamed = images.nbytes >= _BEYOND_THE_CACHE
-    fixed = struct.pack("=6q", images.ctypes.data, images.shape[1], images.shape[2], *kinds, is_streamed)
+    fixed = _WHOLE_NUMBERS.pack(images.ctypes.data, images.shape[1], images.shape[2], *kinds, is_streamed)
     if recipe.means is None or recipe.scales is None:
         return fixed.ljust(store.OUTPUT.itemsize, b"\0")
     return fixed + b"".join(part.tobytes() * (store.PERIOD // len(part)) for part in (recipe.means, recipe.scales))

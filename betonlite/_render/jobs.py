@@ -28,17 +28,15 @@ def _table_of(record: np.dtype[Any]) -> Any:
     nogil=False,
 )
 def locate_images(cells: Any, seek_entries: Any, ids: Any, file_address: int, jobs: Any) -> None:
-    """As `Column.extents` and `Column.image_shapes` do. Each job's box is its whole image."""
+    """As `Column.extents` and `Column.image_shapes` do. Boxes and flips are left unset."""
     for at in range(len(ids)):
         cell, entry, job = cells[ids[at]], seek_entries[ids[at]], jobs[at]
         job.address, job.is_jpeg = file_address + np.int64(cell.data_ptr), cell.mode == JPEG_MODE
-        job.height = job.box_height = cell.height
-        job.width = job.box_width = cell.width
+        job.height, job.width = cell.height, cell.width
         job.size, job.index_size = (
             np.int64(entry.jpeg_size) if job.is_jpeg else 3 * job.height * job.width,
             entry.index_size,
         )
-        job.top = job.left = job.flip = 0
 
 
 @kernel(_JOBS, _BOXES, nogil=False)

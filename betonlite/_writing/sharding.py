@@ -5,7 +5,10 @@ from __future__ import annotations
 import concurrent.futures
 import contextlib
 import glob
+import multiprocessing.connection
 import os
+import sys
+import threading
 from collections.abc import Callable
 from typing import Any
 
@@ -54,3 +57,15 @@ def run_all(executor: Any, task: Callable[..., Any], jobs: Any, count: int, fold
         for future in futures:
             future.cancel()
     return [future.result() for future in futures]
+
+
+def end_with_parent() -> None:
+    """Prepare a process of a standard pool, which would otherwise outlive a parent that is killed."""
+
+    def watch() -> None:
+        multiprocessing.connection.wait([multiprocessing.parent_process().sentinel])  # type: ignore[union-attr]
+        os._exit(1)
+
+    if torch := sys.modules.get("torch"):
+        torch.set_num_threads(1)
+    threading.Thread(target=watch, daemon=True).start()

@@ -53,18 +53,6 @@ def serve(connection: Any, encoder: Encoder | None, progress: Any) -> None:
         sender.join()
 
 
-def end_with_parent() -> None:
-    """Prepare a process of a standard pool, which would otherwise outlive a parent that is killed."""
-
-    def watch() -> None:
-        multiprocessing.connection.wait([multiprocessing.parent_process().sentinel])  # type: ignore[union-attr]
-        os._exit(1)
-
-    if torch := sys.modules.get("torch"):
-        torch.set_num_threads(1)
-    threading.Thread(target=watch, daemon=True).start()
-
-
 def _unshare_files() -> None:
     """Give each file that was open for reading at the fork a position of this process's own.
 

@@ -34,11 +34,8 @@ class NormalizeImage(Transform):
             raise TypeError(f"type must be float32, float16, bfloat16 or float64, not {type!r}.")
 
     def _plan(self, spec: Spec) -> Spec:
-        self._means, self._scales, channels = (
-            self.mean.astype(np.float32),
-            (1 / self.std).astype(np.float32),
-            spec.image_shape[2],
-        )
+        self._means, self._scales = self.mean.astype(np.float32), (1 / self.std).astype(np.float32)
+        channels = spec.image_shape[2]
         if not {len(self.mean), len(self.std)} <= {1, channels}:
             raise ValueError(
                 f"the images have {channels} channels, but mean has {len(self.mean)} and std {len(self.std)}"

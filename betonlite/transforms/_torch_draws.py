@@ -36,8 +36,11 @@ class DrawingFrom(TorchFunctionMode):
         self, func: Callable[..., Any], types: Any, args: Sequence[Any] = (), kwargs: Mapping[str, Any] | None = None
     ) -> Any:
         options = dict(kwargs or {})
-        if func in _PLAIN_FORMS and args and args[0].is_cpu and not options.keys() - {"dtype"}:
-            func, args, options = _PLAIN_FORMS[func], (*args[1:], args[0].shape), {"dtype": args[0].dtype, **options}
+        if func in _PLAIN_FORMS and args and _is_for_cpu(args, options):
+            like, *bounds = args
+            bounds += [options.pop(name) for name in ("low", "high") if name in options]
+            options.pop("memory_format", None)
+            func, args, options = _PLAIN_FORMS[func], (*bounds, like.shape), {"dtype": like.dtype, **options}
         if func in _TAKE_GENERATOR and options.get("generator") is None and _is_for_cpu(args, options):
             options["generator"] = self._generator
         return func(*args, **options)
