@@ -8,12 +8,19 @@ from typing import NamedTuple
 import numpy as np
 
 from .._kernels import seek_index
-from .._kernels.jpeg_header import BASELINE, EXTENDED_SEQUENTIAL
+from .._kernels.jpeg_header import (
+    BASELINE,
+    COMMENT,
+    EXTENDED_SEQUENTIAL,
+    HUFFMAN,
+    QUANTISERS,
+    RESTART_INTERVAL,
+    START_OF_SCAN,
+)
 from .._kernels.jpeg_state import new_jpeg_state
 
 _END_MARKER = b"\xff\xd9"
-_START_OF_SCAN = 0xDA
-_PLAIN_MARKERS = (BASELINE, 0xC4, 0xDB, 0xDD, 0xFE)  # then Huffman tables, quantisers, a restart interval, a comment
+_PLAIN_MARKERS = (BASELINE, HUFFMAN, QUANTISERS, RESTART_INTERVAL, COMMENT)
 
 
 class Inspection(NamedTuple):
@@ -62,7 +69,7 @@ def has_only_tables(data: bytes) -> bool:
     at = 2 if data.startswith(b"\xff\xd8") else len(data)
     while at + 4 <= len(data) and data[at] == 0xFF:
         if data[at + 1] not in _PLAIN_MARKERS and not data.startswith(b"\xff\xe0\0\x10JFIF\0", at):
-            return data[at + 1] == _START_OF_SCAN
+            return data[at + 1] == START_OF_SCAN
         at += 2 + (data[at + 2] << 8 | data[at + 3])
     return False
 
@@ -70,7 +77,7 @@ def has_only_tables(data: bytes) -> bool:
 def up_to_its_end(data: bytes) -> bytes:
     """The JPEG with which `data` starts, or all of `data` if that has no end."""
     at = 2 if data.startswith(b"\xff\xd8") else len(data)
-    while at + 4 <= len(data) and data[at : at + 2] != bytes([0xFF, _START_OF_SCAN]):
+    while at + 4 <= len(data) and data[at : at + 2] != bytes([0xFF, START_OF_SCAN]):
         is_marker = data[at] == 0xFF and data[at + 1] not in (0, 0xFF)
         at += 2 + int.from_bytes(data[at + 2 : at + 4], "big") if is_marker else 1
         at = data.find(b"\xff", at) % (len(data) + 1)

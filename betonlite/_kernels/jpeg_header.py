@@ -10,8 +10,8 @@ from .jpeg_state import FAST_BITS, HUFFMAN_TABLES, UNZIGZAG
 from .pointers import Pointer, Record, pointer, start_of, zero_bytes
 
 BASELINE, EXTENDED_SEQUENTIAL = 0xC0, 0xC1
-_HUFFMAN, _START_OF_SCAN, _QUANTISERS, _RESTART_INTERVAL = 0xC4, 0xDA, 0xDB, 0xDD
-_APP0, _APP14, _APP15, _COMMENT = 0xE0, 0xEE, 0xEF, 0xFE
+HUFFMAN, START_OF_SCAN, QUANTISERS, RESTART_INTERVAL = 0xC4, 0xDA, 0xDB, 0xDD
+_APP0, _APP14, _APP15, COMMENT = 0xE0, 0xEE, 0xEF, 0xFE
 _JFIF, _ADOB = (int.from_bytes(tag, "little") for tag in (b"JFIF", b"Adob"))
 
 # The IDCT leaves these factors out, so they are folded into dequantisation. In zigzag order.
@@ -42,22 +42,22 @@ def read_header(state: Record, jpeg: Pointer, size: int) -> bool:
             return False
         body, length = jpeg + start, at - start
 
-        if marker == _HUFFMAN or marker == _QUANTISERS:  # noqa: SIM109 - `in` is slow to compile
-            if not _locate_tables(state, jpeg, start, at, marker == _HUFFMAN):
+        if marker == HUFFMAN or marker == QUANTISERS:  # noqa: SIM109 - `in` is slow to compile
+            if not _locate_tables(state, jpeg, start, at, marker == HUFFMAN):
                 return False
         elif marker & 0xF0 == 0xC0:
             if frame.marker or length < 6 or length != 6 + 3 * body[5] or body[0] != 8:
                 return False
             frame.marker, frame.components, components_at = marker, body[5], start + 6
             frame.height, frame.width = _big_endian(body + 1), _big_endian(body + 3)
-        elif marker == _RESTART_INTERVAL and length == 2:
+        elif marker == RESTART_INTERVAL and length == 2:
             frame.restart_interval = _big_endian(body)
         elif marker == _APP0 and length >= 14:
             is_jfif |= pointer(body, np.uint32)[0] == _JFIF and body[4] == 0
         elif marker == _APP14 and length >= 12:
             if pointer(body, np.uint32)[0] == _ADOB and body[4] == ord("e"):
                 adobe_transform = body[11]
-        elif marker == _START_OF_SCAN:
+        elif marker == START_OF_SCAN:
             components, frame.scan_start = jpeg + components_at, at
             if not _set_geometry(frame, components) or length != 4 + 2 * frame.components:
                 return False
@@ -66,7 +66,7 @@ def read_header(state: Record, jpeg: Pointer, size: int) -> bool:
                 if adobe_transform == 0 or (adobe_transform < 0 and named_rgb):
                     return False
             return _prepare_scan(state, jpeg, components, body)
-        elif not (_APP0 <= marker <= _APP15 or marker == _COMMENT):
+        elif not (_APP0 <= marker <= _APP15 or marker == COMMENT):
             return False
     return False
 
