@@ -17,8 +17,6 @@ from benchmarking.data import BATCH, Setting, find_photos
 from benchmarking.isolation import Isolated
 from benchmarking.racing import is_installed, race, verdict
 
-from betonlite._cores import usable_cores
-
 
 def once(probe: Callable[..., Iterator[Any]], *arguments: Any, setting: Setting) -> Any:
     with Isolated(setting.folder / "stderr.log", probe, *arguments, setting) as process:
@@ -113,6 +111,9 @@ OTHER_PARTS = {
 
 
 def main() -> None:
+    # Not at the top, which every process runs: some must choose Numba's cache before it is imported.
+    from betonlite._cores import usable_cores
+
     parts = [*WORKLOADS, *recipes.TARGETS, *OTHER_PARTS]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("photos", type=Path, help="a folder with JPEG photos anywhere below it")

@@ -1,3 +1,4 @@
+import os
 import sys
 
 import pytest
@@ -7,6 +8,9 @@ from helpers import SHARED, picture, write
 
 from betonlite._render import cpu
 from betonlite.fields import IntField, RGBImageField
+
+# For the scripts that tests start. Two tests run at once, and torch's threads would spin for each other's cores.
+os.environ.setdefault("OMP_NUM_THREADS", "1")
 
 
 @pytest.fixture

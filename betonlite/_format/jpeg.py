@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import threading
 from typing import NamedTuple
 
@@ -21,6 +22,8 @@ from .._kernels.jpeg_state import new_jpeg_state
 
 _END_MARKER = b"\xff\xd9"
 _PLAIN_MARKERS = (BASELINE, HUFFMAN, QUANTISERS, RESTART_INTERVAL, COMMENT)
+# The headers of JFIF and Adobe, and a colour profile in one piece, with lengths at which Pillow accepts them.
+_PLAIN_METADATA = re.compile(rb"(?s)\xff(\xe0\0\x10JFIF\0|\xee\0\x0eAdobe|\xe2[^\0].ICC_PROFILE\0\x01\x01)")
 
 
 class Inspection(NamedTuple):
@@ -65,10 +68,10 @@ def inspect_jpeg(jpeg: bytes) -> Inspection:
 
 
 def has_only_tables(data: bytes) -> bool:
-    """Whether it is a baseline JPEG with no metadata but a JFIF header and comments, so none can turn it."""
+    """Whether it is a baseline JPEG with no metadata but comments and its colour space, so none can turn it."""
     at = 2 if data.startswith(b"\xff\xd8") else len(data)
     while at + 4 <= len(data) and data[at] == 0xFF:
-        if data[at + 1] not in _PLAIN_MARKERS and not data.startswith(b"\xff\xe0\0\x10JFIF\0", at):
+        if data[at + 1] not in _PLAIN_MARKERS and not _PLAIN_METADATA.match(data, at):
             return data[at + 1] == START_OF_SCAN
         at += 2 + (data[at + 2] << 8 | data[at + 3])
     return False

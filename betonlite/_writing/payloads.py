@@ -2,23 +2,11 @@
 
 from __future__ import annotations
 
-import contextlib
 import os
-import socket
 import sys
 from typing import Any
 
 import numpy as np
-
-_BUFFER_BYTES = 1 << 22
-
-
-def widen(connection: Any) -> None:
-    """Let a whole parcel wait in the sender's buffer, if the system allows one so large."""
-    if sys.platform != "win32":
-        with contextlib.suppress(OSError), socket.socket(fileno=os.dup(connection.fileno())) as own:
-            own.setblocking(True)  # which a default timeout would have undone
-            own.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _BUFFER_BYTES)
 
 
 def send_payload(connection: Any, payload: bytes | memoryview) -> None:

@@ -17,7 +17,7 @@ from typing import Any, NamedTuple
 from .._format.parcel import Parcel
 from ..errors import SampleError
 from .encoder import Encoder, Task
-from .payloads import send_payload, widen
+from .payloads import send_payload
 
 
 class Failure(NamedTuple):
@@ -34,7 +34,6 @@ def serve(connection: Any, encoder: Encoder | None, progress: Any) -> None:
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     if encoder is not None:
         _unshare_files()
-    widen(connection)
     replies: queue.Queue[Parcel | Failure] = queue.Queue(maxsize=1)
     sender = threading.Thread(target=_send, args=(connection, replies), daemon=True)
     sender.start()

@@ -13,7 +13,7 @@ import numpy as np
 
 from .contestants import beton_loader
 from .data import BATCH, SAMPLES, SIDE, Setting
-from .isolation import Isolated
+from .isolation import Isolated, use_own_cache
 
 # Each is left out with all before it. What remains is the header, the filter's weights and the loop.
 PARTS = ("store", "resize", "IDCT", "entropy")
@@ -48,7 +48,7 @@ def _recorded_views(setting: Setting) -> list[Any]:
 
 def _replace(setting: Setting, tag: str, **functions: Any) -> None:
     """In every kernel module, before anything is compiled."""
-    os.environ["NUMBA_CACHE_DIR"] = str(setting.folder / f"numba-{tag}")
+    use_own_cache(setting.folder / f"numba-{tag}")
     from betonlite._kernels import canvas, entropy, render_jpeg
     from betonlite._kernels.jit import inlined
 

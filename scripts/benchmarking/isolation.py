@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import multiprocessing
 import os
+import sys
 import traceback
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -35,6 +36,12 @@ class Isolated:
         self._connection.close()
         self._process.join(10)
         self._process.kill()
+
+
+def use_own_cache(folder: Path) -> None:
+    if "numba" in sys.modules:
+        raise RuntimeError("Numba has been imported already, so it would use its usual cache.")
+    os.environ["NUMBA_CACHE_DIR"] = str(folder)
 
 
 def _serve(connection: Any, log: Path, method: str, function: Callable[..., Iterator[Any]], arguments: Any) -> None:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import importlib
 import itertools
-import os
 import threading
 import time
 from collections.abc import Iterator
@@ -17,6 +16,7 @@ from PIL import Image
 
 from .contestants import Builder, beton_loader, round_trip, small_photos
 from .data import BATCH, QUALITIES, SIDE, Files, Setting, open_rgb
+from .isolation import use_own_cache
 
 
 def rates(build: Builder, library: str, workload: str, setting: Setting) -> Iterator[float]:
@@ -36,7 +36,7 @@ def prepared(package: str, setting: Setting) -> Iterator[str]:
 
 def first_batch(package: str, path: str, setting: Setting) -> Iterator[float]:
     """Seconds from the constructor to the first batch, with the run's own Numba cache: empty the first time."""
-    os.environ["NUMBA_CACHE_DIR"] = str(setting.folder / "numba")
+    use_own_cache(setting.folder / "numba")
     importlib.import_module(f"{package}.loader")
     started = time.perf_counter()
     next(iter(beton_loader(package, path, "float", setting.threads)))

@@ -7,7 +7,6 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import torch
 
 from .contestants import Pass
 from .data import MEAN, SAMPLES, SIDE, STD, Setting, open_rgb
@@ -86,6 +85,7 @@ class _Viewed:
 
 
 def _theirs(library: str, recipe: str, setting: Setting) -> Any:
+    import torch
     from torchvision.transforms import v2
 
     views, as_tensors = [], library.endswith("tensors")
