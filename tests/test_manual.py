@@ -2,6 +2,7 @@
 
 import os
 import re
+import runpy
 import shlex
 import subprocess
 import sys
@@ -135,3 +136,8 @@ def test_links_lead_somewhere(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", linked.read_text("utf-8"), re.M)
             assert anchor in [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
+
+
+def test_the_chart_shows_the_table():
+    page, script = (ROOT / "docs" / "performance.md").read_text("utf-8"), runpy.run_path(ROOT / "scripts" / "chart.py")
+    assert script["chart"](page) == (ROOT / "docs" / "speed.svg").read_text("utf-8")
