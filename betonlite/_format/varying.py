@@ -12,6 +12,12 @@ from .._kernels.masks import HEADER
 BOX = np.dtype([("corners", "<f8", 4), ("label", "<i8")])
 
 
+def resize_mask(mask: NDArray[Any], size: tuple[int, int]) -> NDArray[Any]:
+    """Each value of the (height, width) result is the one under its centre."""
+    places = ((2 * np.arange(new) + 1) * old // (2 * new) for old, new in zip(mask.shape, size, strict=True))
+    return mask[np.ix_(*places)]
+
+
 def pack_mask(mask: NDArray[Any]) -> bytes:
     """As runs within each row, unless that takes more room than the (H, W) values themselves."""
     height, width = mask.shape

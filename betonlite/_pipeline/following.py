@@ -48,16 +48,14 @@ class Leader:
 
 def leader_name(follows: str | bool, target: FieldSchema, file: BetonFile, trails: Mapping[str, Trail]) -> str | None:
     """The pipeline of that name; for True, the only one that decodes the target's image, if there is one."""
-    where, candidates = (
-        f"{file.path}: field {target.name!r}",
-        [
-            name
-            for name, trail in trails.items()
-            if file.columns[trail.field].schema.kind == Kind.IMAGE
-            and target.image in ("", trail.field)
-            and (trail.decoder._yields_recipes or trail.decoder._is_foreign)
-        ],
-    )
+    where = f"{file.path}: field {target.name!r}"
+    candidates = [
+        name
+        for name, trail in trails.items()
+        if file.columns[trail.field].schema.kind == Kind.IMAGE
+        and target.image in ("", trail.field)
+        and (trail.decoder._yields_recipes or trail.decoder._is_foreign)
+    ]
     if follows is False or (follows is True and not candidates):
         return None
     if follows is True and len(candidates) > 1:

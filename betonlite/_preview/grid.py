@@ -13,6 +13,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageDraw, ImageFont
 
+from .._format.varying import resize_mask
 from .._text import printable
 
 _SIDE, _GAP, _LINE = 224, 6, 15
@@ -64,9 +65,8 @@ def _picture(tile: Tile) -> Image.Image:
     levels = np.array(
         Image.fromarray(tile.pixels).resize(size, Image.Resampling["NEAREST" if scale > 1 else "BILINEAR"])
     )
-    rows, columns = ((2 * np.arange(new) + 1) * old // (2 * new) for old, new in ((height, size[1]), (width, size[0])))
     for mask in tile.masks:
-        _tint(levels, mask[np.ix_(rows, columns)])
+        _tint(levels, resize_mask(mask, (size[1], size[0])))
     picture = Image.fromarray(levels)
     pen, font = ImageDraw.Draw(picture), _font()
     for corners, label, name in tile.boxes:

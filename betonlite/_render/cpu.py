@@ -45,8 +45,9 @@ class _Workspace(threading.local):
     def grow(self, size: int) -> None:
         self.scratch = np.empty(size + size // 4, np.uint8)
 
-    def render(self, jobs: NDArray[Any], counter: NDArray[np.int64], outputs: NDArray[Any], retry: int = -1) -> int:
+    def render(self, jobs: NDArray[Any], counter: NDArray[np.int64], outputs: NDArray[Any]) -> int:
         """Render images until none is left, and return -1; or until one is declined, and return its number."""
+        retry = -1
         while True:
             retry, result = render_jobs(jobs, counter, retry, outputs, self.state, self.scratch)
             if result in (DONE, DECLINED):
@@ -82,7 +83,7 @@ def render_on_cpu(views: Sequence[View], share: Share) -> None:
 
 
 def _output_of(view: View) -> bytes:
-    """An OUTPUT record. Packing it takes a tenth of the time that assigning to one does."""
+    """An OUTPUT record. Packing it makes no calls to NumPy, whose code is cold after a render."""
     recipe, images, dtype = view
     kinds = ELEMENTS[dtype][0], INTERPOLATIONS[recipe.interpolation]
     is_streamed = images.nbytes >= _BEYOND_THE_CACHE

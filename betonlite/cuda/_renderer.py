@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 from .._kernels.checksum import checksum_ranges
 from .._kernels.gather import pack_rectangles
 from .._kernels.probe import probe_jpegs
-from .._kernels.render import render_jobs
+from .._render.cpu import load_renderer
 from .._render.recipe import Recipe, Share
 from ._batch import BatchRender
 from ._launch import import_cupy
@@ -75,7 +75,8 @@ def load_libraries(options: GpuOptions) -> None:
     elif options.backend:
         load_library()
         triage.load()
-    for kernel in (render_jobs, probe_jpegs, pack_rectangles, checksum_ranges):
+    load_renderer()
+    for kernel in (probe_jpegs, pack_rectangles, checksum_ranges):
         kernel.load()
 
 

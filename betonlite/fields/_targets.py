@@ -12,7 +12,7 @@ from PIL import Image
 from .._format.parcel import Placement
 from .._format.records import MAX_SIDE
 from .._format.schema import FieldSchema, Kind, is_mask_dtype
-from .._format.varying import BOX, pack_mask
+from .._format.varying import BOX, pack_mask, resize_mask
 from .._pillow import open_image
 from ._base import BuiltInField
 from ._image_source import encoded_bytes
@@ -101,11 +101,7 @@ class MaskField(TargetField):
             raise ValueError(f"it is {mask.shape[1]}x{mask.shape[0]}, but its image is {width}x{height}. {advice}")
         transposes, *flips = _TURNS[orientation]
         mask = np.flip(mask.T if transposes else mask, tuple(np.flatnonzero(flips)))
-        if mask.shape == stored:
-            return mask
-        return mask[
-            np.ix_(*((2 * np.arange(new) + 1) * old // (2 * new) for old, new in zip(mask.shape, stored, strict=True)))
-        ]
+        return mask if mask.shape == stored else resize_mask(mask, stored)
 
 
 class BoxesField(TargetField):
