@@ -25,7 +25,7 @@ from .composite.remote_files import RemoteOpener
 from .dataset import Dataset
 from .file_opener import FileOpener
 from .mixing import MixtureSpec, join, mix
-from .paths import name_of_list
+from .paths import name_of_list, without_index_folders
 from .plain_files import open_plain_files
 from .versions import history
 from .versions.index import Index
@@ -94,7 +94,7 @@ def open_dataset(
 def as_names(name: Name | Iterable[Name]) -> _Names:
     if isinstance(name, str | os.PathLike):
         return os.fspath(name)
-    names = tuple(os.fspath(path) for path in name)
+    names = tuple(without_index_folders([os.fspath(path) for path in name]))
     if not names:
         raise ValueError("The list of .beton files is empty.")
     return names

@@ -10,7 +10,7 @@ from ..errors import FormatError
 from .advice import salvage_advice
 from .dataset import Dataset
 from .file_opener import FileOpener
-from .paths import files_named_by, is_folder_or_glob, name_of_list
+from .paths import files_named_by, is_folder_or_glob, name_of_list, warn_of_changed_folders
 from .shard_sets import check_complete, check_names, in_written_order
 from .shards import ShardedDataset
 from .single_file import FileDataset
@@ -30,6 +30,7 @@ def open_plain_files(name: str | Sequence[str], opener: FileOpener, *, may_be_pa
 def _open_list(paths: Sequence[str], opener: FileOpener) -> Dataset:
     files = [_open_file(path, opener, dataset_name=path, dataset_paths=[path], is_one_of_many=True) for path in paths]
     check_names(files)
+    warn_of_changed_folders(paths)
     return ShardedDataset(name_of_list(paths), files, opener)
 
 
@@ -38,6 +39,7 @@ def _open_folder_or_glob(name: str, opener: FileOpener, *, may_be_partial: bool)
     files = [_open_file(path, opener, dataset_name=name, dataset_paths=paths, is_one_of_many=True) for path in paths]
     dataset = ShardedDataset(name, in_written_order(files), opener)
     check_for_strays(dataset.files)
+    warn_of_changed_folders(paths)
     if not may_be_partial:
         check_complete(name, dataset.files)
     return dataset

@@ -1,6 +1,6 @@
 """Run as a script: makes one change again and again, and is killed one step later each time, until it gets through.
 
-It prints a line of JSON for each try, with what the dataset then holds, and what it holds after the change is made again.
+It prints a line of JSON for each try: what the dataset then holds, and what it holds once the change is made again.
 """
 
 import json

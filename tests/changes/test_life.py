@@ -320,7 +320,7 @@ def test_a_shard_is_read_when_it_is_needed(tmp_path):
 
 
 def test_files_that_are_put_into_a_folder_by_hand(folder, tmp_path):
-    extra = write(tmp_path / "z.beton", FIELDS, samples(1), class_names=CLASSES)
+    extra = write(tmp_path / "z.beton", FIELDS, samples(1, 50), class_names=CLASSES)
     shutil.copy(extra, folder)
     assert len(Reader(folder)) == 13
     assert delete_samples(folder, [0]).num_samples == 12

@@ -141,7 +141,7 @@ def test_repeats_verify_filter_and_the_dataset_view(url, shards):
     options = {"indices": [5, 5, 200, 7, 5] * 30, "verify": True, "cache_bytes": 1 << 20}
     remote, local = make_loader(url, **options), make_loader(shards, **options)
     assert as_lists(remote) == as_lists(local)
-    assert np.array_equal(remote.dataset[2][0], local.dataset[2][0])
+    assert remote.dataset[2][1:] == local.dataset[2][1:]
     assert set(remote.filter("label", lambda label: label == 1).indices) == {7}
 
 

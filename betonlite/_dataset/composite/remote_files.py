@@ -57,11 +57,15 @@ class Glimpse(NamedTuple):
 
 
 def glimpse(folder: RemoteFolder, name: str) -> Glimpse:
-    """Look at an object twice if need be, since nothing vouches for these bytes until the tables are read."""
-    for _ in range(_READS - 1):
+    """Return what two looks at an object agree on. They are taken at once, and no checksum covers what they read."""
+
+    def look(_: int) -> Glimpse | None:
         with contextlib.suppress(FormatError):
             return _glimpse_once(folder, name)
-    return _glimpse_once(folder, name)
+        return None
+
+    first, second = in_parallel(look, range(2))
+    return first if first and first == second else _glimpse_once(folder, name)
 
 
 def _glimpse_once(folder: RemoteFolder, name: str) -> Glimpse:
@@ -86,7 +90,6 @@ class RemoteOpener:
     custom: CustomSchemas | None = None
 
     def lazy_file(self, known: FileEntry | Glimpse) -> LazyFile:
-
         return LazyFile(
             path=self.folder.path_of(known.name),
             size=known.size,

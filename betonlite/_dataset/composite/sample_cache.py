@@ -214,6 +214,7 @@ class SampleCache:
         """Note where a pack has pieces of this dataset. Return the number given to it, or 0 if it has none."""
         entries = read_entries(self._directory.path / name)
         if entries is None:
+            self._directory.remove(name)  # A pack is whole before it has its name, so this one is damaged.
             return _NOT_CACHED
         sorted_keys = self._keys[self._files_by_key]
         first_matches = np.searchsorted(sorted_keys, entries["object"], "left")

@@ -22,6 +22,7 @@ _PACKAGE = "obstore"
 _EXTENSION = "obstore._obstore"
 
 _is_inherited = False
+_installed_file = ""  # A grandchild needs this, since the copy that its parent loaded has been removed.
 _lock = threading.Lock()
 
 
@@ -46,7 +47,7 @@ def _second_copy() -> Any:
     try:
         with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
             # The system loads a library once for each file, so only a copy of the file gets a state of its own.
-            path = shutil.copy(inherited[_EXTENSION].__file__, folder)
+            path = shutil.copy(_installed_file, folder)
             spec: Any = importlib.util.spec_from_file_location(_EXTENSION, path)
             extension = importlib.util.module_from_spec(spec)
             spec.loader.exec_module(extension)
@@ -64,8 +65,10 @@ def _take_modules() -> dict[str, Any]:
 
 
 def _after_fork() -> None:
-    global _is_inherited, _lock
-    _is_inherited = _EXTENSION in sys.modules
+    global _is_inherited, _installed_file, _lock
+    _is_inherited = _is_inherited or _EXTENSION in sys.modules
+    if _is_inherited and not _installed_file:
+        _installed_file = str(sys.modules[_EXTENSION].__file__)
     _lock = threading.Lock()
 
 
