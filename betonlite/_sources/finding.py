@@ -7,6 +7,7 @@ import os
 import re
 from collections.abc import Iterable, Mapping, Sequence
 
+from .._dataset.paths import without_index_folders
 from .._dataset.versions.history import INDEX_FOLDER, is_changed_folder
 from .._storage.urls import is_url, shown
 from .._util.text import counted
@@ -52,6 +53,8 @@ def stored_dataset(sources: Sequence[str], paths: Sequence[str]) -> str | None:
                 f"{shown(urls[0])}: only one .beton dataset can be read by its URL. Download anything else."
             )
         return urls[0]
+    if len(paths) > 1:
+        paths = without_index_folders(paths)
     if len(paths) == 1 and os.path.isdir(paths[0]):
         return paths[0] if is_changed_folder(paths[0]) or _holds_only_beton_files(paths[0]) else None
     if any(_may_hold_images(path) or path.lower().endswith(MANIFESTS) for path in paths):

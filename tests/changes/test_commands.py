@@ -95,3 +95,16 @@ def test_a_damaged_sample_can_be_deleted_and_compacted_away(run, folder):
     run("delete", folder, "--version", 2, "--samples", 4)
     run("compact", folder)
     assert "10 samples, none damaged" in run("verify", folder)
+
+
+def test_a_shell_s_star_gives_the_shards_and_warns_once_they_are_not_the_whole_dataset(run, folder, tmp_path):
+    def star():
+        return sorted(folder.iterdir())
+
+    assert len(Reader(star())) == len(Reader(folder / "*")) == 12
+    run("merge", *star(), tmp_path / "merged.beton")
+    assert len(Reader(tmp_path / "merged.beton")) == 12
+    run("delete", folder, "3")
+    for name in (star(), folder / "*.beton"):
+        with pytest.warns(UserWarning, match="its shards are read as plain files.*Give the folder's own name"):
+            assert len(Reader(name)) == 12

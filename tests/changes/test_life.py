@@ -278,7 +278,7 @@ def test_a_state_is_refused_where_going_back_would_change_what_was_asked_for(fol
             make_loader(folder, 2, **options).load_state_dict(state)
     add_column(folder, "score", FloatField(), range(11), **QUIET)
     loader = make_loader(folder, 2)
-    with pytest.raises(ValueError, match="with other fields. Make the loader with version=1"):
+    with pytest.raises(ValueError, match=r"with other fields\. Make the loader with version=1"):
         loader.load_state_dict(state)
     assert loader.reader.version == 3
     prune(folder)

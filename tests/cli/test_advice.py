@@ -59,7 +59,7 @@ def without(*lost):
 def write_set(folder):
     with ThreadPoolExecutor(1) as thread:
         DatasetWriter(folder, FIELDS, class_names=CLASSES, progress=False).write_shards(SAMPLES, 4, thread)
-    return sorted(Path(folder).iterdir())
+    return sorted(Path(folder).glob("*.beton"))
 
 
 def damage(path, sample):
@@ -105,7 +105,7 @@ def test_for_one_shard_a_glob_and_the_current_folder(capsys, monkeypatch):
     assert labels(follow(error_of(capsys, "verify", "set/shard-*"))[2]) == without(4)
     monkeypatch.chdir("set")
     assert labels(follow(error_of(capsys, "verify", "."))[2]) == without(4)
-    assert len(os.listdir()) == 4
+    assert sorted(os.listdir()) == ["index", *(shard.name for shard in shards)]
 
 
 @pytest.mark.parametrize("command", ["verify", "info"])

@@ -17,9 +17,10 @@ from timm.data.distributed_sampler import RepeatAugSampler
 from torch.testing._internal.distributed import fake_pg  # noqa: F401 - It registers the backend.
 from torch.utils.data import DataLoader, DistributedSampler
 
-from betonlite import Loader, OrderOption
+from betonlite import Loader, OrderOption, VersionError, append
 from betonlite._loading import process_group
 from betonlite.decoders import CenterCropRGBImageDecoder, RandomResizedCropRGBImageDecoder
+from betonlite.fields import IntField
 from loading.test_resume import ids, loader_of, samples
 
 RANDOM = {"order": OrderOption.RANDOM, "seed": 1}
@@ -396,3 +397,17 @@ def test_seeded_batches_and_saved_states_are_as_released(orders_file, name):
     resumed = make_orders.loader_of(orders_file, make_orders.cases()[name])
     resumed.load_state_dict(RELEASED[name]["state"])
     assert make_orders.digests(resumed) == RELEASED[name]["after"]
+
+
+def test_ranks_that_opened_different_versions_are_refused(tmp_path, join_group):
+    quiet = {"num_workers": 1, "progress": False}
+    append(tmp_path, range(4), {"label": IntField()}, **quiet)
+    join_group(0)
+    list(Loader(tmp_path, 2, distributed=True, seed=1))
+    append(tmp_path, range(4), **quiet)
+    process_group._times_compared.clear()  # The next rank is a process of its own.
+    join_group(1)
+    with pytest.raises(VersionError, match="this rank has opened version 2 of the dataset, and another rank"):
+        list(Loader(tmp_path, 2, distributed=True, seed=1))
+    process_group._times_compared.clear()
+    assert len(list(Loader(tmp_path, 2, distributed=True, seed=1, version=1))) == 1

@@ -17,6 +17,7 @@ SOURCES = {
 }
 PUBLIC_MODULES = [
     "",
+    ".changes",
     ".compat",
     ".decoders",
     ".errors",
@@ -24,6 +25,7 @@ PUBLIC_MODULES = [
     ".fields",
     ".fields.decoders",
     ".loader",
+    ".mixture",
     ".order",
     ".reader",
     ".stage",

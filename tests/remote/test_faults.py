@@ -8,6 +8,7 @@ import sys
 import time
 import traceback
 from collections import Counter
+from datetime import timedelta
 
 import numpy as np
 import pytest
@@ -19,6 +20,7 @@ from betonlite.fields import IntField, NDArrayField
 from remote.fixtures import FIELDS, KEY_ID, SECRET, TOKEN, batches, make_loader, samples, write_shards
 
 QUICK = {"retry_config": {"max_retries": 1}, "client_options": {"read_timeout": "300ms"}}
+BRIEF = timedelta(milliseconds=5)
 FIRST = "shard-00000-of-00004.beton"
 
 
@@ -44,8 +46,10 @@ def at_first_try(fault):
 @pytest.mark.parametrize("fault", [503, 500, 429, "drop", "cut", "short body", "smaller range", "flip", "stall"])
 def test_every_request_may_fail_once(s3, url, shards, fault, name):
     s3.fault = at_first_try(fault)
-    options = {"storage_options": {"client_options": {"read_timeout": "300ms"}}} if fault == "stall" else {}
-    assert batches(url + name, 30, **options) == batches(f"{shards}{name}", 30)
+    options = {"client_options": {"read_timeout": "300ms"}} if fault == "stall" else {}
+    if fault == "cut":  # Each cut reply is continued after a pause that doubles.
+        options["retry_config"] = {"backoff": {"init_backoff": BRIEF, "max_backoff": 2 * BRIEF, "base": 2}}
+    assert batches(url + name, 30, storage_options=options) == batches(f"{shards}{name}", 30)
 
 
 def whole_error(caught):

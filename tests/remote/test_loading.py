@@ -12,9 +12,9 @@ import torch
 from helpers import ROOT, encode, picture, write
 from PIL import Image
 
-from betonlite import DatasetWriter, OrderOption, Reader, add_column
+from betonlite import DatasetWriter, Loader, OrderOption, Reader, add_column
 from betonlite._cli import main
-from betonlite.decoders import MaskDecoder
+from betonlite.decoders import CenterCropRGBImageDecoder, MaskDecoder
 from betonlite.fields import FloatField, IntField, MaskField, RGBImageField
 from remote.fixtures import FIELDS, as_lists, batches, bytes_in, make_loader, samples, write_shards
 
@@ -74,7 +74,10 @@ def test_a_file_that_ffcv_wrote(bucket, tmp_path):
     local.write_bytes(lzma.decompress((ROOT / "tests/golden/ffcv.beton.xz").read_bytes()))
     url = bucket.upload(local, "ffcv.beton")
     options = {"order": OrderOption.RANDOM, "drop_last": False, "cache_dir": tmp_path / "cache"}
-    assert batches(url, 2, **options) == batches(url, 2, **options) == batches(local, 2, **options)
+    images = [name for name, field in Reader(local).handlers.items() if isinstance(field, RGBImageField)]
+    options["pipelines"] = {name: [CenterCropRGBImageDecoder(8, 1)] for name in images}
+    cold, cached, expected = (as_lists(Loader(name, 2, seed=1, **options)) for name in (url, url, local))
+    assert cold == cached == expected
     assert Reader(url)._dataset.identity == Reader(local)._dataset.identity
 
 
@@ -181,9 +184,6 @@ def test_threads_end_with_the_iterator(url):
 
 
 def test_the_gpu_s_cache_spares_the_requests(emulated, s3, url, shards):
-    from betonlite import Loader
-    from betonlite.decoders import CenterCropRGBImageDecoder
-
     def epochs(name):
         pipelines = {"image": [CenterCropRGBImageDecoder(16, 1, device="cuda")], "caption": None}
         loader = Loader(name, 8, indices=range(16), pipelines=pipelines, gpu_cache_bytes=1 << 20)

@@ -136,7 +136,7 @@ def test_images_as_paths_and_several_image_columns(convert, folder, tmp_path):
     unlabelled = ([(name,) for name in NAMES], None)
     assert convert(parquet(folder / "list.parquet", where=NAMES)) == unlabelled
     elsewhere = parquet(tmp_path / "list.parquet", image=[{"bytes": None, "path": name} for name in NAMES])
-    assert re.search(r"list.parquet, row 0.*pass --root", convert(elsewhere))
+    assert re.search(r"list.parquet, row 0.*pass --root", convert(elsewhere, "--num-workers", "1"))
     assert convert(elsewhere, "--root", folder, "--keep-paths")[0][2] == (NAMES[2], str(folder / NAMES[2]))
     two = parquet(tmp_path / "two.parquet", mask=IMAGES[::-1], photo=IMAGES)
     assert "any of ['mask', 'photo'] could hold the images" in convert(two)

@@ -137,7 +137,8 @@ def test_write_shards_stops_its_running_tasks(tmp_path, ctrl_c, workers, fault, 
     assert not multiprocessing.active_children()
     assert [name for name in os.listdir(tmp_path) if not name.startswith(".stop-")] == ["shard-00000-of-00004.beton"]
     write(Faulty(None))
-    assert (len(os.listdir(tmp_path)), Reader(tmp_path).metadata["f0"].tolist()) == (4, list(range(4000)))
+    assert sorted(os.listdir(tmp_path)) == ["index", *(f"shard-0000{n}-of-00004.beton" for n in range(4))]
+    assert Reader(tmp_path).metadata["f0"].tolist() == list(range(4000))
 
 
 class WithChildren:
