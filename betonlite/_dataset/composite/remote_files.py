@@ -19,6 +19,7 @@ from ..._storage.cache.directory import CacheDirectory
 from ..._storage.remote.failures import PastTheEndError
 from ..._storage.remote.folder import RemoteFolder
 from ..._storage.remote.object import ObjectStorage
+from ..._storage.remote.threads import in_parallel
 from ..._storage.storage import replaced_error
 from ...errors import FormatError
 from ..versions.index import FileEntry
