@@ -52,12 +52,14 @@ nav:
       - guides/write.md
       - guides/image-storage.md
       - guides/shards.md
+      - guides/changes.md
       - guides/subsets.md
       - guides/damage.md
   - Load it:
       - guides/load.md
       - guides/inspect.md
       - guides/order.md
+      - guides/mixtures.md
       - guides/masks-and-boxes.md
       - guides/variable-length.md
       - guides/external-input.md
@@ -73,6 +75,7 @@ nav:
   - Speed and scale:
       - guides/speed.md
       - guides/large-datasets.md
+      - guides/buckets.md
       - guides/gpu.md
       - guides/gpu-check.md
   - troubleshooting.md
@@ -81,6 +84,7 @@ nav:
       - api.md
       - reference/loading.md
       - reference/writing.md
+      - reference/changes.md
       - reference/decoders.md
       - reference/transforms.md
       - reference/stages.md
