@@ -80,8 +80,8 @@ def append(
         dataset: The dataset's folder or URL. If there is no dataset yet, this makes one.
         samples: What a `DatasetWriter` takes: a map-style dataset, an iterable or a Hugging Face dataset. Or the name
             of what `betonlite convert` takes, such as a folder of images or another .beton dataset.
-        fields: Fields to use in place of the dataset's own, such as a `BoxesField` of another format. If all are
-            given, a tuple's values are in their order. A new dataset needs them all.
+        fields: Fields to use in place of the dataset's own. Those of masks and boxes must be given, since they say how
+            the values are meant. If all are given, a tuple's values are in their order. A new dataset needs them all.
         class_names: The name of each label in `samples`. Those that the dataset knows get its labels, and new ones take
             the next. Without them, the labels must be the dataset's already.
         shards: How many files to write.
@@ -239,7 +239,7 @@ def prune(
     """
     count = checks.integer("keep", keep, 1)
     folder = folder_to_change(dataset, storage_options)
-    plan = pruning.plan_prune(folder, existing_index(folder), count)
+    plan = pruning.plan_prune(folder, count, is_dry_run=dry_run)
     if not dry_run:
         pruning.carry_out(folder, plan)
     return [file.name for file in plan.files]

@@ -30,7 +30,7 @@ from ._writing.encoder import Encoder, Task
 from ._writing.fields import checked_fields
 from ._writing.filling import Settings, fill_file, load_kernels
 from ._writing.shard_executor import remove_stop_files, run_on_executor
-from ._writing.shard_folder import check_not_changed, index_shards
+from ._writing.shard_folder import check_not_changed, check_not_committed, index_shards
 from ._writing.shard_pool import run_in_processes
 from ._writing.sharding import ShardJob, existing_shards
 from ._writing.tasks import Order, TaskSizer, indexed_tasks, listed_tasks, order_of, streamed_tasks
@@ -139,7 +139,8 @@ class DatasetWriter:
         # This counts the JPEGs that the latest write encoded, which `convert` reports.
         self._encoding_reasons: Counter[EncodingReason] = Counter()
 
-        # The commands `convert` and `merge` change the next three after they have made a writer.
+        # The commands and the changes to a dataset set the next four after they have made a writer.
+        self._title = ""
         self._recorded = _entries_to_record(class_names, user_metadata)
         self._warns_of_skips = True
         self._source_digest = ""  # This tells the shards of one source from those of another.
@@ -328,11 +329,13 @@ class DatasetWriter:
             shows_progress=self._progress,
             meta=self._meta_section(),
             bucket=self._bucket,
+            title=self._title,
         )
         if self._bucket:
             if not self._bucket.url.name:
                 raise ValueError(f"{self.fname} is a bucket. Name a file in it, as in {self.fname}/train.beton.")
             check_access(self._bucket.at(self._bucket.url.parent))
+        check_not_committed(self._bucket or LocalFolder(self.fname))
         skipped: dict[int, SampleError] = {}
         try:
             self._encoding_reasons = fill_file(encoder, tasks, sizer, total, settings, skipped)

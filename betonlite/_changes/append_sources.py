@@ -18,6 +18,7 @@ from .._writing import huggingface, huggingface_fields
 from .._writing.copying import StoredSamples
 from .._writing.tasks import is_indexed, order_of
 from ..fields import Field, RGBImageField
+from ..fields._targets import TargetField
 from ..writer import DatasetWriter
 from .appending import Appending, Fill, fields_error
 
@@ -62,6 +63,13 @@ def append_samples(
     """Append a map-style dataset, a stream or a Hugging Face dataset."""
     own_fields = appending.dataset_fields()
     given = dict(fields or {})
+    for name, field in own_fields.items():
+        if isinstance(field, TargetField) and name not in given:
+            raise ValueError(
+                f"{appending.folder.path}: field {name!r}: a dataset does not record how masks and boxes were given, "
+                f"such as their format and exif_orientation. Say so for the new ones, as fields={{{name!r}: "
+                f"{type(field).__name__}(...)}}."
+            )
     all_fields = given if set(given) >= set(own_fields) else own_fields | given
     fills: list[Fill]
     if huggingface.is_huggingface(samples):
@@ -117,6 +125,8 @@ def fit_fields(appending: Appending, listing: Listing, source: str) -> dict[str,
     names = [name if name in fields else own_names.get(name) for name in given]
     if len(names) != len(fields) or set(names) != set(fields):
         raise fields_error(source, ", ".join(given), appending.folder, schemas)
+    # Only the source knows how its masks and boxes are given.
+    fields |= {name: field for name, field in listing.fields.items() if isinstance(field, TargetField)}
     return {str(name): fields[str(name)] for name in names}
 
 

@@ -11,33 +11,19 @@ from typing import Any
 from .._dataset.adoption import look_at
 from .._dataset.class_names import label_field, merge_class_names, renumbered_field
 from .._dataset.shards import describe_fields, field_type
+from .._dataset.versions import history
 from .._dataset.versions.index import FileEntry, Index
 from .._format.schema import FieldSchema, Kind
 from .._storage.folder import Folder
 from .._util.text import counted
 from ..errors import FormatError, SampleError
-from ..fields import Field, IntField, RGBImageField
+from ..fields import Field, RGBImageField
 from ..fields._base import field_for
 from ..writer import DatasetWriter
+from .labels import LabelField
 from .transaction import Transaction
 
 Fill = Callable[[DatasetWriter], None]
-
-
-class _LabelField(IntField):
-    """Stores a source's labels as the dataset numbers them. A negative label names no class, and is kept."""
-
-    def __init__(self, new_labels: Sequence[int]) -> None:
-        self._new_labels = new_labels
-
-    def _encode(self, value: Any, chance: float) -> int:
-        label = super()._encode(value, chance)
-        if label >= len(self._new_labels):
-            raise ValueError(
-                f"the label is {label}, but only {len(self._new_labels):,} classes have names. Give a name for every "
-                "label, as class_names or with --classes"
-            )
-        return label if label < 0 else self._new_labels[label]
 
 
 class Appending:
@@ -58,7 +44,14 @@ class Appending:
 
     @classmethod
     def to(cls, folder: Folder) -> Appending:
-        return cls(folder, look_at(folder).latest)
+        base = look_at(folder).latest
+        if base is None and history.has_data_files(folder):
+            warnings.warn(
+                f"{folder.path}: a new dataset is started, but data/ has files already. If a stopped append did not "
+                "leave them, the folder has lost its index/. Then restore that in place of the new one, before `prune`",
+                stacklevel=1,
+            )
+        return cls(folder, base)
 
     @property
     def class_names(self) -> list[str] | None:
@@ -150,9 +143,11 @@ class Appending:
                 )
             return None if names is None else list(names)
         merged = merge_class_names(known, names or known, self.folder.path, source)
-        label = renumbered_field(schemas, source) if merged.renumbers else label_field(schemas)
+        label = label_field(schemas)
+        if merged.renumbers:
+            label = renumbered_field(label, schemas, source)
         if label is not None:
-            fields[label] = _LabelField(merged.new_labels)
+            fields[label] = LabelField(merged.new_labels)
         return merged.names
 
 

@@ -16,16 +16,17 @@ from .._dataset.opening import open_index
 from .._dataset.versions import history
 from .._dataset.versions.index import ColumnEntry, Index
 from .._format.encoded_chunk import ImageChange, Stored
-from .._format.schema import FieldSchema, Kind
+from .._format.schema import TARGET_KINDS, FieldSchema, Kind
 from .._storage.folder import Folder
 from .._util.lossless import as_array, is_tensor
 from .._writing.copying import has_shrunk_images
 from .._writing.fields import checked_fields
-from ..fields import Field, RGBImageField
+from ..fields import Field, IntField, RGBImageField
 from ..fields._base import BuiltInField, field_for
 from ..fields._orientation import UPRIGHT
 from ..fields._targets import TargetField, WithImageChange
 from ..writer import DatasetWriter
+from .labels import LabelField
 from .transaction import Transaction
 
 
@@ -62,6 +63,10 @@ def write_column(
     if schema.kind == Kind.CUSTOM:
         raise TypeError(f"{folder.path}: field {name!r} is custom, which only one file can be. Use a built-in field.")
     meta = _entries_for(folder, base, schema, field, class_names)
+    names = meta.get("class_names", base.class_names)
+    is_label = label_field(_with_field(base.fields, schema)) == name
+    if names and is_label and (name == "label" or replace) and type(field) is IntField:
+        field = LabelField(range(len(names)))
     if is_tensor(values):
         values = as_array(values)
     is_array = isinstance(values, np.ndarray) and not values.dtype.hasobject
@@ -146,7 +151,7 @@ def _entries_for(
     """Return the entries of the index's `meta` that the column changes."""
     meta: dict[str, Any] = {}
     if class_names is not None:
-        if label_field(_with_field(base.fields, schema)) != schema.name and schema.kind != Kind.BOXES:
+        if label_field(_with_field(base.fields, schema)) != schema.name and schema.kind not in TARGET_KINDS:
             raise ValueError(f"{folder.path}: class_names name the labels, and {schema.name!r} is not that field.")
         meta["class_names"] = DatasetWriter("", class_names=class_names)._recorded["class_names"]
     if isinstance(field, RGBImageField):  # A later append stores its images in the same way.

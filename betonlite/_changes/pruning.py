@@ -5,9 +5,11 @@ from __future__ import annotations
 import time
 from dataclasses import dataclass
 
+from .._dataset.adoption import index_without_committing, look_at
 from .._dataset.versions import history
 from .._dataset.versions.index import Index, Pruned, encode
 from .._storage.folder import Folder, Listed
+from .transaction import no_dataset_error
 
 # A file that no version names may be a running writer's. After this long, it is taken to be a killed one's.
 _SECONDS_UNTIL_ABANDONED = 24 * 3600
@@ -26,14 +28,18 @@ class PrunePlan:
     files: list[Listed]
 
 
-def plan_prune(folder: Folder, latest: Index, keep: int) -> PrunePlan:
-    """Plan to keep the last `keep` versions."""
+def plan_prune(folder: Folder, keep: int, *, is_dry_run: bool) -> PrunePlan:
+    """Plan to keep the last `keep` versions. Unless it is a dry run, a folder's shards are first indexed."""
+    latest = index_without_committing(folder) if is_dry_run else look_at(folder).latest
+    if latest is None:
+        raise no_dataset_error(folder)
     present = [*folder.list(), *folder.list(history.DATA_FOLDER)]
     # The versions are read after the files were listed, so that no file of a newer one can pass for abandoned.
-    versions = history.read_all(folder)
-    first_kept = latest.version - keep + 1
+    # An index that is not committed has no number yet.
+    first_kept = (latest.version or (history.latest_version(folder) or 0) + 1) - keep + 1
+    versions = history.read_all(folder, first_needed=first_kept)
     kept = [index for index in versions if isinstance(index, Index) and index.version >= first_kept]
-    needed = {name for index in kept for name in index.file_names()}
+    needed = {name for index in [*kept, latest] for name in index.file_names()}
 
     given_up = []
     unneeded: set[str] = set()

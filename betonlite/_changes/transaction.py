@@ -17,7 +17,7 @@ from .._storage.folder import Folder, LocalFolder
 from .._storage.remote.folder import RemoteFolder
 from .._util import checks
 from .._util.text import path_argument
-from ..errors import FormatError, VersionError
+from ..errors import FormatError, SampleError, VersionError
 from ..fields import Field
 from ..writer import DatasetWriter
 
@@ -49,11 +49,15 @@ def _is_a_file(folder: Folder) -> bool:
     return True
 
 
+def no_dataset_error(folder: Folder) -> FormatError:
+    return FormatError(f"{folder.path}: there is no dataset there. `betonlite convert --shards` makes one.")
+
+
 def existing_index(folder: Folder, version: int | None = None, *, reads_every_shard: bool = False) -> Index:
     """Return the version that a change starts from, which by default is the latest."""
     index = look_at(folder, reads_every_shard=reads_every_shard).latest
     if index is None:
-        raise FormatError(f"{folder.path}: there is no dataset there. `betonlite convert --shards` makes one.")
+        raise no_dataset_error(folder)
     if version is None or checks.integer("version", version, 1) == index.version:
         return index
     return history.read_index(folder, version)
@@ -87,7 +91,14 @@ class Transaction:
             self.folder.location_of(history.DATA_FOLDER).mkdir(parents=True, exist_ok=True)
         storage_options = self.folder.storage_options if isinstance(self.folder, RemoteFolder) else None
         writer = DatasetWriter(self.folder.path_of(name), fields, storage_options=storage_options, **options)
-        fill(writer)
+        writer._title = os.path.basename(self.folder.path.rstrip("/"))
+        try:
+            fill(writer)
+        except SampleError as error:
+            self._name_the_dataset_in(error, writer)
+            raise
+        for skipped in writer.skipped:
+            self._name_the_dataset_in(skipped, writer)
         self._new_files.append(name)
         return FileEntry.of(name, open_file_in(self.folder, name))
 
@@ -114,6 +125,12 @@ class Transaction:
 
     def conflict(self, what_happened: str) -> VersionError:
         return VersionError(f"{self.folder.path}: {what_happened}, so this change was not made. Make it again.")
+
+    def _name_the_dataset_in(self, error: SampleError, writer: DatasetWriter) -> None:
+        """The name of a new file is random, and would tell the user nothing."""
+        if error.path == writer.fname:
+            error.path = self.folder.path
+            error.args = (error.path, *error.args[1:])
 
     def _check_files_are_there(self) -> None:
         """`prune` takes a file for a killed writer's once it is old, and a change may take longer than that."""

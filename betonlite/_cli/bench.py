@@ -34,7 +34,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     add("--batch-size", type=int, default=256, metavar="N", help="default: 256")
     add("--size", type=int, default=224, metavar="SIDE", help="of the crops (default: 224)")
     add("--num-workers", type=int, default=-1, metavar="N", help="threads (default: one for each core)")
-    add("--order", choices=[order.name.lower() for order in OrderOption], default="random", help="default: random")
+    orders = [order.name.lower() for order in OrderOption]
+    add("--order", choices=orders, help="default: random, or quasi_random for a URL")
+    add("--cache-dir", metavar="FOLDER", help="in which to keep what is fetched from a URL")
     add("--no-os-cache", dest="os_cache", action="store_false", help="read as os_cache=False does")
     add("--seconds", type=float, default=5, help="how long to run (default: 5)")
 
@@ -54,6 +56,7 @@ def run(options: argparse.Namespace) -> None:
     pipelines: dict[str, Any] = dict.fromkeys(image_fields, stages)
     epoch_length = max(len(reader), _FEWEST_BATCHES * options.batch_size)
     indices = np.arange(epoch_length) % len(reader)
+    order = options.order or ("quasi_random" if reader._dataset.is_remote else "random")
 
     started = time.perf_counter()
     loader = Loader(
@@ -61,7 +64,8 @@ def run(options: argparse.Namespace) -> None:
         batch_size=options.batch_size,
         num_workers=options.num_workers,
         os_cache=options.os_cache,
-        order=OrderOption[options.order.upper()],
+        order=OrderOption[order.upper()],
+        cache_dir=options.cache_dir,
         seed=0,
         indices=indices,
         pipelines=pipelines,

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import warnings
 
 from .._dataset.shard_sets import holds_shards
+from .._dataset.versions.history import INDEX_FOLDER
 from .._storage.remote.failures import PastTheEndError
 from .._storage.remote.folder import RemoteFolder
 from .._storage.urls import Url, is_url
@@ -31,6 +33,9 @@ def _check_object(path: str, *, may_replace: bool) -> None:
     folder.check_writable()
     if may_replace and path.endswith(".beton"):
         return
+    with contextlib.suppress(PermissionError):
+        if url.name and (folder.at(url).list() or folder.at(url).list(INDEX_FOLDER)):
+            raise ValueError(f"{url} is a folder. Name a file in it, or pass --shards.")
     try:
         folder.read_range(url.name, 0, 1)
     except (FileNotFoundError, PermissionError, PastTheEndError):

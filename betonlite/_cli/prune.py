@@ -5,7 +5,7 @@ from __future__ import annotations
 import argparse
 
 from .._changes.pruning import carry_out, plan_prune
-from .._changes.transaction import existing_index, folder_to_change
+from .._changes.transaction import folder_to_change
 from .._util import checks
 from .._util.text import byte_size, counted, printable
 
@@ -22,7 +22,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(options: argparse.Namespace) -> None:
     keep = checks.integer("--keep", options.keep, 1)
     folder = folder_to_change(options.dataset, None)
-    plan = plan_prune(folder, existing_index(folder), keep)
+    plan = plan_prune(folder, keep, is_dry_run=options.dry_run)
     if options.dry_run:
         for file in plan.files:
             print(printable(folder.path_of(file.name)))

@@ -15,7 +15,7 @@ from .shards import check_alike
 from .strays import check_for_strays
 from .versions import history
 from .versions.index import Index
-from .versions.indexing import index_of_files, is_out_of_date, shards_in
+from .versions.indexing import index_of_files, is_out_of_date, shards_if_listable, shards_in
 
 
 def open_file_in(folder: Folder, name: str) -> BetonFile:
@@ -43,7 +43,7 @@ def look_at(folder: Folder, *, reads_every_shard: bool = False) -> Current:
         latest = history.read_latest(folder)
         next_version = latest.version + 1 if latest else 1
         is_in_doubt = latest is not None and latest.follows_folder and reads_every_shard
-        if latest is not None and not is_in_doubt and not is_out_of_date(folder, latest):
+        if latest is not None and not is_in_doubt and not _is_out_of_date(folder, latest):
             return Current(latest, next_version)
         index = _index_of_shards(folder)
         if index is None:
@@ -59,13 +59,18 @@ def look_at(folder: Folder, *, reads_every_shard: bool = False) -> Current:
 def index_without_committing(folder: Folder) -> Index | None:
     """Return what `look_at` would, for a dry run."""
     latest = history.read_latest(folder)
-    return _index_of_shards(folder) if latest is None or is_out_of_date(folder, latest) else latest
+    return _index_of_shards(folder) if latest is None or _is_out_of_date(folder, latest) else latest
+
+
+def _is_out_of_date(folder: Folder, index: Index) -> bool:
+    return index.follows_folder and is_out_of_date(folder, index, shards_if_listable(folder))
 
 
 def _index_of_shards(folder: Folder) -> Index | None:
     names = [file.name for file in shards_in(folder)]
     if not names:
         return None
+    history.check_no_index_is_lost(folder)
     files = folder.map(lambda name: open_file_in(folder, name), names)
     names_by_file = dict(zip(files, names, strict=True))
     files = in_written_order(files)

@@ -3,20 +3,28 @@
 from __future__ import annotations
 
 import unicodedata
+import warnings
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Sequence
 from typing import NamedTuple
 
-from .._format.schema import FieldSchema, Kind
+from .._format.schema import TARGET_KINDS, FieldSchema, Kind
 from ..errors import FormatError
 
 
-def label_field(schemas: Iterable[FieldSchema]) -> str | None:
-    """Return the field whose values the class names name: the int field "label", or else the only int field."""
+def label_field(schemas: Collection[FieldSchema]) -> str | None:
+    """Return the int field whose values the class names name: "label", or else the only one.
+
+    Beside masks or boxes, which have classes of their own, an int field of another name is more likely an id.
+    """
     int_fields = [schema.name for schema in schemas if schema.kind == Kind.INT]
     if "label" in int_fields:
         return "label"
-    return int_fields[0] if len(int_fields) == 1 else None
+    return int_fields[0] if len(int_fields) == 1 and not has_targets(schemas) else None
+
+
+def has_targets(schemas: Collection[FieldSchema]) -> bool:
+    return any(schema.kind in TARGET_KINDS for schema in schemas)
 
 
 class MergedClasses(NamedTuple):
@@ -78,13 +86,21 @@ def _spelling(name: str) -> str:
     return "".join(unicodedata.normalize("NFKC", name).casefold().replace("_", " ").replace("-", " ").split())
 
 
-def renumbered_field(schemas: Sequence[FieldSchema], origin: str) -> str:
-    """Return the field whose labels change if the classes of `origin` are renumbered. Raise if that is in doubt."""
-    field = label_field(schemas)
-    if field is None or any(schema.kind == Kind.BOXES for schema in schemas):
-        cause = "it has no int field 'label'" if field is None else "its boxes have labels too"
+def renumbered_field(field: str | None, schemas: Sequence[FieldSchema], origin: str) -> str | None:
+    """Return which of `schemas` changes if the classes of `origin`, whose label field is `field`, are renumbered.
+
+    That is None if the label field is not among them. Raises FormatError if labels may lie in other fields.
+    """
+    if field is None or has_targets(schemas):
+        cause = "its masks or boxes may hold labels" if has_targets(schemas) else "it has no int field 'label'"
         raise FormatError(
             f"{origin} numbers its classes otherwise, and cannot be renumbered, as {cause}. "
             "Give both the same list of classes, with any new ones at its end."
         )
-    return field
+    if others := [schema.name for schema in schemas if schema.kind == Kind.INT and schema.name != field]:
+        warnings.warn(
+            f"{origin} numbers its classes otherwise, and only the field {field!r} is renumbered. If {others[0]!r} "
+            "holds labels too, give both the same list of classes",
+            stacklevel=1,
+        )
+    return field if any(schema.name == field for schema in schemas) else None

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 from .._format.schema import FieldSchema, Kind
 from ..errors import FormatError
-from .class_names import merge_class_names, renumbered_field
+from .class_names import has_targets, label_field, merge_class_names, renumbered_field
 from .composite.columns import Renumbering
 from .composite.dataset import Composition, Weights
 from .composite.member import Member
@@ -76,7 +76,7 @@ def _reconciled_classes(
 ) -> tuple[list[str] | None, list[Renumbering | None]]:
     """Return the first member's classes and then the others' new ones, and how each member's labels change."""
     named = [member for member in members if member.meta.get("class_names")]
-    has_labels = any(schema.kind in (Kind.INT, Kind.BOXES) for schema in schemas)
+    has_labels = has_targets(schemas) or any(schema.kind == Kind.INT for schema in schemas)
     if not named or not has_labels:
         return None, [None] * len(members)
     if len(named) < len(members):
@@ -90,6 +90,6 @@ def _reconciled_classes(
     for member in members:
         merged = merge_class_names(names, member.meta["class_names"], members[0].path, member.path)
         names = merged.names
-        field = renumbered_field(member.schemas, member.path) if merged.renumbers else None
+        field = renumbered_field(label_field(member.schemas), schemas, member.path) if merged.renumbers else None
         renumberings.append(Renumbering(field, merged.new_labels) if field else None)
     return names, renumberings

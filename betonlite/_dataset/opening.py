@@ -18,7 +18,7 @@ from .._storage.urls import Url, absolute, is_url, shown
 from .._util import checks
 from ..errors import VersionError
 from .composite.dataset import CompositeDataset, Composition
-from .composite.finding import find_remote_member, indexed_remote_member
+from .composite.finding import find_remote_member, indexed_remote_member, remote_unchanged_version
 from .composite.lazy_file import indexed_local_file, reopened_local_file
 from .composite.member import Member
 from .composite.remote_files import RemoteOpener
@@ -29,7 +29,7 @@ from .paths import name_of_list, without_index_folders
 from .plain_files import open_plain_files
 from .versions import history
 from .versions.index import Index
-from .versions.indexing import is_out_of_date, warn_of_other_shards
+from .versions.indexing import is_out_of_date, shards_in, warn_of_other_shards
 
 Name = str | os.PathLike[str]
 _Names = str | tuple[str, ...]
@@ -136,15 +136,12 @@ class Opening:
         return dataclasses.replace(self, versions=[version or self._unchanged_version(name) for name, version in pairs])
 
     def _unchanged_version(self, name: _Names) -> int | None:
-        """Return the last version that only described the folder's shards. None will do if that is the latest."""
         if not isinstance(name, str):
             return None
         folder = history.folder_at(name, self.access.storage_options)
-        for version in range(1, (history.latest_version(folder) or 0) + 1):
-            index = history.read_version(folder, version)
-            if not (isinstance(index, Index) and index.follows_folder):
-                return max(version - 1, 1)
-        return None
+        if not isinstance(folder, RemoteFolder) or self.access.cache_dir is None:
+            return history.last_unchanged_version(folder)
+        return remote_unchanged_version(folder, CacheDirectory(self.access.cache_dir, self.access.cache_dir_bytes))
 
 
 def open_index(folder: Folder, index: Index) -> CompositeDataset:
@@ -191,10 +188,16 @@ def _indexed_local_member(path: str, version: int | None, access: Access) -> Mem
         return None
     folder = LocalFolder(path)
     index = history.read_latest(folder) if version is None else history.read_index(folder, version)
-    if index is None or (version is None and is_out_of_date(folder, index)):
+    if index is None:
+        if shards_in(folder):
+            history.check_no_index_is_lost(folder)
         return None
     if version is None:
-        warn_of_other_shards(folder, index)
+        history.warn_if_later_version_is_lost(folder, index)
+        shards = shards_in(folder)
+        if is_out_of_date(folder, index, shards):
+            return None
+        warn_of_other_shards(folder, index, shards)
     return _local_member(folder, index, access.opener)
 
 

@@ -46,11 +46,15 @@ def warn_of_changed_folders(paths: Sequence[str]) -> None:
     """Warn if files that were named one by one, or by a glob, lie in a dataset that is now more than those files."""
     for folder in sorted({os.path.dirname(path) or os.curdir for path in paths}):
         if is_changed_folder(folder):
-            warnings.warn(
-                f"{folder}: its shards are read as plain files, without the samples, columns and deletions that its "
-                "index has gained since. Give the folder's own name to have those",
-                stacklevel=1,
-            )
+            warn_of_changed_folder(folder)
+
+
+def warn_of_changed_folder(folder: str) -> None:
+    warnings.warn(
+        f"{folder}: its shards are read as plain files, without the samples, columns and deletions that its index has "
+        "gained since. Give the folder's own name to have those",
+        stacklevel=1,
+    )
 
 
 def name_of_list(paths: Sequence[str]) -> str:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Sequence
 
 from .._format.errors import MissingFieldError
@@ -28,6 +29,8 @@ def open_plain_files(name: str | Sequence[str], opener: FileOpener, *, may_be_pa
 
 
 def _open_list(paths: Sequence[str], opener: FileOpener) -> Dataset:
+    for folder in filter(os.path.isdir, paths):
+        raise FormatError(f"{folder} is a folder, and a list may only name files. Load several folders as a Mixture.")
     files = [_open_file(path, opener, dataset_name=path, dataset_paths=[path], is_one_of_many=True) for path in paths]
     check_names(files)
     warn_of_changed_folders(paths)

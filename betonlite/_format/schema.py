@@ -44,6 +44,7 @@ _DESCRIBED_KINDS = {kind.name.lower(): kind for kind in Kind if kind > Kind.CUST
 # A scalar is its own cell. An array's cell is a pointer, and the cell of a bytes kind is a pointer and a size.
 SCALAR_KINDS = (Kind.FLOAT, Kind.INT)
 ARRAY_KINDS = (Kind.ARRAY, Kind.TENSOR)
+TARGET_KINDS = (Kind.MASK, Kind.BOXES)  # These lie on the pixels of an image.
 BYTES_KINDS = (Kind.BYTES, Kind.JSON, *_DESCRIBED_KINDS.values())
 _CELLS: dict[Kind, np.dtype[Any]] = {
     Kind.FLOAT: np.dtype("<f8"),

@@ -14,7 +14,6 @@ from .._pipeline.plan import PipelinePlan
 from .._pipeline.running import PendingBatch
 from .._runtime.executor import Executor
 from .._runtime.meter import Meter
-from .._runtime.stats import READING
 from .._storage.storage import Storage
 from .batch_plan import BatchPlan
 from .checkpoints import OnProgress
@@ -143,7 +142,7 @@ def _close(read_ahead: ReadAhead, executor: Executor, process: int) -> None:
 def _prepare(plan: EpochPlan, read_ahead: ReadAhead, number: int, executor: Executor) -> PendingBatch:
     """Make one batch, on a loader thread."""
     ids, positions = plan.batches.batch(number)
-    data = plan.meter.timed(READING, read_ahead.begin, number)
+    data = plan.meter.timed(read_ahead.label, read_ahead.begin, number)
     try:
         if plan.verify:
             plan.meter.timed("verifying", plan.verify, ids, data)

@@ -6,6 +6,7 @@ import abc
 import threading
 
 from .._runtime.meter import Meter
+from .._runtime.stats import READING
 from .._storage.paging import call_for_ranges
 from .._storage.storage import Storage
 from .batch_plan import BatchPlan
@@ -16,6 +17,8 @@ _SMALLEST_SAMPLE_TO_ADVISE = 1 << 14  # The system's own read-ahead serves sampl
 
 class ReadAhead(abc.ABC):
     """Reads ahead for one BatchPlan. Several threads call it at once, each for a batch of its own, roughly in order."""
+
+    label = READING  # The time that `begin` takes is counted under this name.
 
     @abc.abstractmethod
     def begin(self, number: int) -> Storage:

@@ -20,6 +20,7 @@ from .._dataset.composite.fetcher import Download, Gathering
 from .._dataset.composite.file_set import Pieces
 from .._runtime.executor import Closed
 from .._runtime.meter import Meter
+from .._runtime.stats import FETCHING
 from .._storage.paging import advise
 from .._storage.remote.threads import MOST_REQUESTS
 from .._storage.storage import Storage
@@ -51,6 +52,8 @@ class _Request:
 
 class RemoteReadAhead(ReadAhead):
     """Holds about `budget` bytes of replies at most. Each is freed when the last batch that needs it has ended."""
+
+    label = FETCHING
 
     def __init__(
         self, dataset: CompositeDataset, find_pieces: FindPieces, plan: BatchPlan, budget: int, meter: Meter

@@ -163,7 +163,8 @@ class Traversal:
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         """Have the next iter() go on from a `state_dict()`, on any number of ranks. The loader takes over its seed.
 
-        If the dataset has been changed since, the loader goes back to the version that the state was saved on.
+        If the dataset has been changed since, the loader goes back to the version that the state was saved on. It
+        raises ValueError instead if that has other fields, or if it was given a version, indices or a sampler.
         """
         saved = parse_state(state)
         if saved.dataset_identity != self.reader._dataset.identity:

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 READING = "reading"  # This is the name under which reading a batch's bytes is timed.
+FETCHING = "fetching"  # This takes its place for a dataset in an object store.
 _DECODING = "decoding"
 _NEGLIGIBLE_WAITING_SHARE = 0.05
 
@@ -19,8 +20,9 @@ class Stats:
         samples: The number of samples that the training loop has received.
         seconds: The time from the start of the epoch to its latest batch.
         waiting_seconds: The part of `seconds` that the training loop spent waiting in `next()`.
-        stage_seconds: The time of each step, with the slowest first. A key is `"field: stage"`, or `"reading"` or
-            `"verifying"`. The times are summed over the threads, so they may add up to more than `seconds`.
+        stage_seconds: The time of each step, with the slowest first. A key is `"field: stage"`, `"verifying"`,
+            `"reading"`, or in an object store `"fetching"`. The times are summed over the threads, so they may add up
+            to more than `seconds`.
         blocked_seconds: The part of `stage_seconds` in which a thread had no core, because it was waiting for a disk
             or for its turn.
         disk_bytes: The bytes that the whole process has read from storage in this epoch, or 0 where the system does
@@ -55,6 +57,11 @@ class Stats:
         if self.waiting_share < _NEGLIGIBLE_WAITING_SHARE:
             return "The loader keeps up with the training loop."
         slowest = next(iter(self.stage_seconds), "")
+        if slowest == FETCHING:
+            return (
+                "Bound by the object store. Use OrderOption.QUASI_RANDOM or RANK_LOCAL, give a cache_dir that has room "
+                "for the data, or convert with a lower --max-resolution."
+            )
         busy_seconds = sum(self.stage_seconds.values())
         # A mapped file is read by page faults within any stage, so there the disk shows as time without a core.
         is_blocked_by_disk = self.disk_bytes != 0 and self.blocked_seconds > busy_seconds / 3

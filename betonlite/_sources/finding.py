@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 
 from .._dataset.paths import without_index_folders
-from .._dataset.versions.history import INDEX_FOLDER, is_changed_folder
+from .._dataset.versions.history import is_changed_folder
 from .._storage.urls import is_url, shown
 from .._util.text import counted
 from .archives.lister import list_archives
@@ -71,9 +71,9 @@ def stored_dataset(sources: Sequence[str], paths: Sequence[str]) -> str | None:
 
 def _holds_only_beton_files(folder: str) -> bool:
     """Return whether the folder has .beton files, and nothing else that could hold samples."""
-    names = [name for name in os.listdir(folder) if not is_hidden(name) and name != INDEX_FOLDER]
-    has_beton_files = any(name.endswith(".beton") for name in names)
-    has_other_samples = any(is_image(name) or _may_hold_images(os.path.join(folder, name)) for name in names)
+    paths = without_index_folders([os.path.join(folder, name) for name in os.listdir(folder) if not is_hidden(name)])
+    has_beton_files = any(path.endswith(".beton") for path in paths)
+    has_other_samples = any(is_image(path) or _may_hold_images(path) for path in paths)
     return has_beton_files and not has_other_samples
 
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import abc
 import contextlib
+import errno
 import os
 import secrets
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -12,14 +13,19 @@ from typing import NamedTuple, TypeVar
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+_NO_HARD_LINKS = (errno.EPERM, errno.ENOTSUP, errno.ENOSYS)
 
 
 class Listed(NamedTuple):
-    """A file in a folder, with its size in bytes, and when it last changed in any way, in seconds since 1970."""
+    """A file in a folder, with its size in bytes, and when it last changed in any way, in seconds since 1970.
+
+    In an object store it has a `tag` too, which differs for other contents.
+    """
 
     name: str
     size: int
     changed: float
+    tag: str = ""
 
 
 class Folder(abc.ABC):
@@ -103,6 +109,15 @@ class LocalFolder(Folder):
                 os.link(temporary, self.location_of(name))  # Unlike a rename, this never replaces a file.
             except FileExistsError:
                 return False
+            except OSError as error:
+                if error.errno in _NO_HARD_LINKS:
+                    raise OSError(
+                        error.errno,
+                        "a version is committed by a hard link, which this filesystem refuses. Keep the dataset on "
+                        "another one, or name a mounted bucket by its URL",
+                        self.path,
+                    ) from error
+                raise
         return True
 
     def remove(self, name: str) -> None:

@@ -21,11 +21,11 @@ def check_apart(sources: Sequence[str], outputs: Iterable[str]) -> None:
     for output in outputs:
         for source in sources:
             if relation := _relation(source, output):
-                raise ValueError(f"{output} {relation} the source, {shown(source)}. Write to another place.")
+                raise ValueError(f"{shown(output)} {relation} the source, {shown(source)}. Write to another place.")
         real_path = os.path.normcase(os.path.realpath(output))
         if real_path in earlier:
-            raise ValueError(f"{earlier[real_path]} and {output} are the same output. Give each its own name.")
-        earlier[real_path] = output
+            raise ValueError(f"{earlier[real_path]} and {shown(output)} are the same output. Give each its own name.")
+        earlier[real_path] = shown(output)
 
 
 def _relation(source: str, output: str) -> str | None:

@@ -7,7 +7,7 @@ from typing import Any
 
 from .._dataset.dataset import Dataset
 from .._format.column import Ids
-from .._storage.urls import is_url
+from .._storage.urls import is_url, shown
 from .._util import checks
 from .._util.text import counted
 from .._writing.atomic import check_destination
@@ -27,13 +27,14 @@ def write_parts(
     """Write each output with its samples, as a file or as a folder of `shards` files."""
     # Every output is checked first, so that a mistake in the last one does not leave half of a split.
     for output, ids in parts.items():
+        name = shown(output)
         if not len(ids):
-            raise ValueError(f"{output} would be empty, as no sample of {dataset.path} was chosen. Choose some.")
+            raise ValueError(f"{name} would be empty, as no sample of {dataset.path} was chosen. Choose some.")
         if shards is None:
             if not is_url(output):
                 check_destination(output)
         elif checks.integer("shards", shards, 1) > len(ids):
-            raise ValueError(f"{output} gets {counted(len(ids), 'sample')}, too few for {shards:,} shards. Use fewer.")
+            raise ValueError(f"{name} gets {counted(len(ids), 'sample')}, too few for {shards:,} shards. Use fewer.")
 
     samples = StoredSamples(dataset)
     for output, ids in parts.items():

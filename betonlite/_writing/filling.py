@@ -41,6 +41,7 @@ class Settings(NamedTuple):
             old shard is the better one, and is kept.
         token: The random part of the temporary file's name, if another process has to be able to find that file.
         bucket: For a file that goes to an object store, any folder in its bucket.
+        title: The title of the progress bar, if that is not the file's name.
     """
 
     page_size: int
@@ -51,6 +52,7 @@ class Settings(NamedTuple):
     fewest_samples: int = 0
     token: str | None = None
     bucket: RemoteFolder | None = None
+    title: str = ""
 
 
 def load_kernels(fields: Mapping[str, Field]) -> None:
@@ -86,7 +88,7 @@ def fill_file(
     num_workers = settings.workers
     if total is not None:
         num_workers = max(min(num_workers, total), 1)
-    title = printable(os.path.basename(encoder.path))
+    title = printable(settings.title or os.path.basename(encoder.path))
     bucket = settings.bucket
     num_written = 0
     encoding_reasons: Counter[EncodingReason] = Counter()

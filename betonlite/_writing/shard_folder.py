@@ -1,4 +1,4 @@
-"""What `write_shards` does to its folder, apart from the shards: it checks the index first, and writes it last."""
+"""What a writer does about the index of the folder that it writes to: it checks that first, and writes it last."""
 
 from __future__ import annotations
 
@@ -8,7 +8,8 @@ from collections.abc import Sequence
 
 from .._dataset.adoption import look_at
 from .._dataset.versions import history
-from .._storage.folder import Folder
+from .._storage.folder import Folder, LocalFolder
+from .._storage.remote.folder import RemoteFolder
 from .._util.text import path_argument
 from ..errors import BetonError, FormatError
 from .sharding import ShardJob
@@ -24,6 +25,25 @@ def check_not_changed(folder: Folder, jobs: Sequence[ShardJob]) -> None:
         raise BetonError(
             f"{folder.path} is a dataset with versions, whose files are never written again. To add samples, run "
             f"`betonlite append SOURCE {path_argument(folder.path)}`. To start anew, choose another folder."
+        )
+
+
+def check_not_committed(file: Folder) -> None:
+    """Refuse to write over a file that a dataset with versions needs. `file` stands for the file's path or URL."""
+    if isinstance(file, RemoteFolder):
+        folder: Folder = file.at(file.url.parent)
+        name = file.url.name
+    elif os.path.exists(file.path):
+        parent, name = os.path.split(os.path.realpath(file.path))
+        if history.is_data_name(f"{os.path.basename(parent)}/{name}"):
+            parent, name = os.path.dirname(parent), f"{history.DATA_FOLDER}/{name}"
+        folder = LocalFolder(parent)
+    else:
+        return
+    index = history.read_latest(folder)
+    if index is not None and not index.follows_folder and name in {*index.file_names(), *index.superseded}:
+        raise BetonError(
+            f"{file.path} belongs to a dataset with versions, whose files are never written again. Choose another name."
         )
 
 

@@ -1,5 +1,6 @@
 """Appending, adding columns, deleting, compacting and pruning, against a list that is changed in the same way."""
 
+import errno
 import json
 import os
 import pickle
@@ -378,3 +379,20 @@ def test_columns_shapes_and_stored_bytes_decode_no_image(tmp_path, monkeypatch):
     ]:
         with pytest.raises(ValueError, match=message):
             call()
+
+
+def test_a_dry_run_of_prune_writes_no_index(folder):
+    shutil.rmtree(folder / "index")
+    before = sorted(folder.iterdir())
+    assert prune(folder, dry_run=True) == []
+    assert sorted(folder.iterdir()) == before
+
+
+def test_a_filesystem_without_hard_links_is_named_as_the_cause(folder, monkeypatch):
+    def refuse(source, target):
+        raise OSError(errno.EPERM, "Operation not permitted")
+
+    monkeypatch.setattr(os, "link", refuse)
+    with pytest.raises(OSError, match=r"hard link, which this filesystem refuses.*my pets"):
+        delete_samples(folder, [1])
+    assert len(Reader(folder)) == 12

@@ -242,6 +242,7 @@ def test_stats_name_the_slow_stage(mixed_file):
         ({}, "Bound by image: Dawdling"),
         ({"disk_bytes": 1 << 30}, "Bound by disk"),
         ({"stage_seconds": {"reading": 2, "image: decoding": 1}}, "Bound by disk"),
+        ({"stage_seconds": {"fetching": 2, "image: decoding": 1}}, "Bound by the object store"),
         ({"stage_seconds": {"image: decoding": 2, "reading": 1}}, "Bound by decoding"),
         ({"waiting_seconds": 0}, "keeps up"),
     ):

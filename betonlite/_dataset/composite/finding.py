@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import fnmatch
 import glob
 import json
@@ -11,20 +12,23 @@ from typing import Any
 
 from ..._format.column import Ids
 from ..._storage.cache.directory import CacheDirectory
+from ..._storage.folder import Listed
 from ..._storage.remote.failures import MissingError, UnreachableError
 from ..._storage.remote.folder import RemoteFolder
 from ..._storage.remote.threads import in_parallel
+from ..paths import warn_of_changed_folder
 from ..shard_sets import check_complete, in_written_order
 from ..shards import check_alike
 from ..strays import check_for_strays
 from ..versions import history
 from ..versions.index import DeletionsEntry, Index, decode, encode
-from ..versions.indexing import is_out_of_date, shards_in
+from ..versions.indexing import is_out_of_date, shards_if_listable, shards_in, warn_of_other_shards
 from .member import Member
 from .remote_files import Glimpse, RemoteOpener, glimpse
 
 # This says what a URL stands for, as JSON that the disk cache can keep: an "index", a "file", or some "shards".
 Description = dict[str, Any]
+_UNCHANGED = "unchanged"  # Under this the cache keeps the last version that it saw before the first change.
 
 
 def find_remote_member(opener: RemoteOpener, version: int | None, *, may_be_partial: bool) -> Member:
@@ -34,7 +38,7 @@ def find_remote_member(opener: RemoteOpener, version: int | None, *, may_be_part
     if "index" in description:
         index = decode(description["index"].encode(), folder.path)
         if isinstance(index, Index):
-            return indexed_remote_member(opener, index)
+            return indexed_remote_member(dataclasses.replace(opener, tags=description["tags"]), index)
     if "file" in description or "glob" in description:
         opener = RemoteOpener(folder.at(folder.url.parent), opener.cache, opener.custom)
     glimpses = [Glimpse(*entry) for entry in description.get("shards") or [description["file"]]]
@@ -54,11 +58,26 @@ def indexed_remote_member(opener: RemoteOpener, index: Index) -> Member:
     return Member.of_index(opener.folder.path, index, opener.lazy_file, lambda entry: _deletions(opener, entry))
 
 
+def remote_unchanged_version(folder: RemoteFolder, cache: CacheDirectory) -> int | None:
+    """Return what `history.last_unchanged_version` does. If the server is gone, the cache may know it."""
+    recalled = cache.read_blob(_key_of(folder, _UNCHANGED))
+    try:
+        return history.last_unchanged_version(folder.impatient() if recalled else folder)
+    except UnreachableError:
+        if recalled is None:
+            raise
+        return int(json.loads(recalled)["version"])
+
+
+def _key_of(folder: RemoteFolder, version: int | str | None) -> str:
+    return f"{folder.key_of('')} version {version}"
+
+
 def _describe_or_recall(folder: RemoteFolder, version: int | None, cache: CacheDirectory | None) -> Description:
     """Ask the server, since the dataset may have changed. Only if it is gone does its last answer stand."""
     if cache is None:
         return _describe(folder, version)
-    key = f"{folder.key_of('')} version {version}"
+    key = _key_of(folder, version)
     recalled = cache.read_blob(key)
     try:
         description = _describe(folder.impatient() if recalled else folder, version)
@@ -70,7 +89,9 @@ def _describe_or_recall(folder: RemoteFolder, version: int | None, cache: CacheD
     answer = json.dumps(description).encode()
     keys = {key}
     if "index" in description:  # A checkpoint or a pickle will ask for this version by its number.
-        keys.add(f"{folder.key_of('')} version {description['version']}")
+        keys.add(_key_of(folder, description["version"]))
+        if description["follows_folder"]:
+            keys.add(_key_of(folder, _UNCHANGED))
     for each_key in keys:
         if cache.read_blob(each_key) != answer:
             cache.write_blob(each_key, answer)
@@ -79,11 +100,13 @@ def _describe_or_recall(folder: RemoteFolder, version: int | None, cache: CacheD
 
 def _describe(folder: RemoteFolder, version: int | None) -> Description:
     if version is not None:
-        return _describe_index(history.read_index(folder, version))
+        return _describe_index(history.read_index(folder, version), shards_if_listable(folder))
     if _is_glob(folder):
         parent = folder.at(folder.url.parent)
         names = [file.name for file in parent.list() if fnmatch.fnmatchcase(file.name, folder.url.name)]
         if names:
+            if (index := history.read_latest(parent)) is not None and not index.follows_folder:
+                warn_of_changed_folder(parent.path)
             return {**_describe_shards(parent, names), "glob": True}
 
     # The name suggests what to look for first. If there is neither, the first error says the most.
@@ -103,8 +126,13 @@ def _is_glob(folder: RemoteFolder) -> bool:
     return folder.can_list and glob.has_magic(folder.url.name)
 
 
-def _describe_index(index: Index) -> Description:
-    return {"index": encode(index).decode(), "version": index.version}
+def _describe_index(index: Index, shards: Sequence[Listed] | None) -> Description:
+    return {
+        "index": encode(index).decode(),
+        "version": index.version,
+        "follows_folder": index.follows_folder,
+        "tags": {shard.name: shard.tag for shard in shards or ()},
+    }
 
 
 def _describe_file(folder: RemoteFolder) -> Description:
@@ -115,8 +143,13 @@ def _describe_file(folder: RemoteFolder) -> Description:
 
 def _describe_folder(folder: RemoteFolder) -> Description:
     index = history.read_latest(folder)
-    if index is not None and not is_out_of_date(folder, index):
-        return _describe_index(index)
+    if index is not None:
+        shards = shards_if_listable(folder)
+        if shards is not None:
+            history.warn_if_later_version_is_lost(folder, index)
+        if not is_out_of_date(folder, index, shards):
+            warn_of_other_shards(folder, index, shards or ())
+            return _describe_index(index, shards)
     if not folder.can_list:
         raise MissingError(
             f"{folder.path}: neither a file nor a dataset's index was found there. A web server cannot list a folder, "
@@ -125,6 +158,8 @@ def _describe_folder(folder: RemoteFolder) -> Description:
     names = [file.name for file in shards_in(folder)]
     if not names:
         raise MissingError(f"{folder.path}: no such object was found, and no .beton files under it. Check the name.")
+    if index is None:
+        history.check_no_index_is_lost(folder)
     return _describe_shards(folder, names)
 
 

@@ -5,7 +5,8 @@ from __future__ import annotations
 import contextlib
 import hashlib
 import io
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
@@ -84,11 +85,15 @@ def _glimpse_once(folder: RemoteFolder, name: str) -> Glimpse:
 
 @dataclass(frozen=True)
 class RemoteOpener:
-    """Opens the files of one folder."""
+    """Opens the files of one folder.
+
+    `tags` are those that a listing gave for its shards, by name. By them the cache knows one that was replaced.
+    """
 
     folder: RemoteFolder
     cache: CacheDirectory | None = None
     custom: CustomSchemas | None = None
+    tags: Mapping[str, str] = field(default_factory=dict)
 
     def lazy_file(self, known: FileEntry | Glimpse) -> LazyFile:
         return LazyFile(
@@ -124,7 +129,7 @@ class RemoteOpener:
         return self._fetch_and_parse(known)
 
     def _key_of(self, known: FileEntry | Glimpse) -> str:
-        content = known.digest if isinstance(known, FileEntry) else ascii(tuple(known))
+        content = ascii((known.digest, self.tags.get(known.name)) if isinstance(known, FileEntry) else tuple(known))
         return hashlib.sha256(f"{self.folder.key_of(known.name)} {content}".encode()).hexdigest()
 
     def _fetch_and_parse(self, known: FileEntry | Glimpse) -> BetonFile:

@@ -9,6 +9,7 @@ import hashlib
 import os
 import re
 import secrets
+import warnings
 import zlib
 from collections.abc import Mapping
 from typing import Any
@@ -52,6 +53,31 @@ def is_changed_folder(path: str) -> bool:
 def is_data_name(name: str) -> bool:
     """Return whether a change could have written a file of this name, or have been killed while it did."""
     return re.fullmatch(rf"{DATA_FOLDER}/([0-9a-f]{{16}}\.(beton|deleted)|\..*[0-9a-f]{{12}}\.tmp)", name) is not None
+
+
+def has_data_files(folder: Folder) -> bool:
+    return any(is_data_name(file.name) for file in folder.list(DATA_FOLDER))
+
+
+def check_no_index_is_lost(folder: Folder) -> None:
+    """Call this before a folder's shards are taken for the whole dataset, which would undo every change to it."""
+    # A change commits an index of the shards before it writes a file. So a second look settles any race with one.
+    # That look also raises if the server refuses it.
+    if has_data_files(folder) and not any(_VERSION_NAME.fullmatch(file.name) for file in folder.list(INDEX_FOLDER)):
+        raise FormatError(
+            f"{folder.path}: it has been changed, as its {DATA_FOLDER}/ shows, but its {INDEX_FOLDER}/ is missing. "
+            f"Restore that from a copy. To give up every change, move {DATA_FOLDER}/ away."
+        )
+
+
+def warn_if_later_version_is_lost(folder: Folder, index: Index) -> None:
+    hint = _read_if_there(folder, _LATEST)
+    if hint and hint.isdigit() and int(hint) > index.version and int(hint) > (latest_version(folder) or 0):
+        warnings.warn(
+            f"{folder.path}: it has had a version {int(hint)}, but {version_name(int(hint))} is missing, so version "
+            f"{index.version} is opened. If this is a copy, complete it. Otherwise remove {_LATEST}",
+            stacklevel=1,
+        )
 
 
 def latest_version(folder: Folder) -> int | None:
@@ -102,16 +128,33 @@ def read_latest(folder: Folder) -> Index | None:
     return None
 
 
-def read_all(folder: Folder) -> list[Index | Pruned]:
-    """Return every version, oldest first. A copy of a dataset may lack the earlier ones."""
+def read_all(folder: Folder, *, first_needed: int | None = None) -> list[Index | Pruned]:
+    """Return every version, oldest first. A copy of a dataset may lack the earlier ones.
+
+    One that is damaged counts as pruned, with a warning. From the version `first_needed` on, it raises instead.
+    """
 
     def read_if_there(version: int) -> Index | Pruned | None:
         try:
             return read_version(folder, version)
         except VersionError:
             return None
+        except DamagedIndexError as error:
+            if first_needed is not None and version >= first_needed:
+                raise
+            warnings.warn(str(error), stacklevel=1)
+            return Pruned(version, [])
 
     return list(filter(None, folder.map(read_if_there, range(1, (latest_version(folder) or 0) + 1))))
+
+
+def last_unchanged_version(folder: Folder) -> int | None:
+    """Return the last version that only described the folder's shards. None will do if that is the latest."""
+    for version in range(1, (latest_version(folder) or 0) + 1):
+        index = read_version(folder, version)
+        if not (isinstance(index, Index) and index.follows_folder):
+            return max(version - 1, 1)
+    return None
 
 
 def _how_to_list(folder: Folder) -> str:

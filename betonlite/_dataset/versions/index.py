@@ -177,7 +177,8 @@ def decode(data: bytes, path: str) -> Index | Pruned:
         return _decode_content(document["content"])
     except (ValueError, TypeError, KeyError, AttributeError, RecursionError) as error:
         raise DamagedIndexError(
-            f"{path}: the index is damaged ({error}). Restore it from a copy, or open an earlier version."
+            f"{path}: the index is damaged ({error}). Restore it from a copy, or open an earlier version. "
+            "To give this version up, remove the file."
         ) from None
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import warnings
 from collections.abc import Sequence
 
@@ -37,13 +36,17 @@ def index_of_files(files: Sequence[BetonFile], names: Sequence[str]) -> Index:
     )
 
 
-def is_out_of_date(folder: Folder, index: Index) -> bool:
-    """Return whether the latest index only described the folder's files, and those have changed since."""
-    if not index.follows_folder or not folder.can_list:
-        return False
+def shards_if_listable(folder: Folder) -> list[Listed] | None:
+    """Return what `shards_in` does, or None on a web server, or if the credentials allow no listing."""
     try:
-        files = shards_in(folder)
+        return shards_in(folder) if folder.can_list else None
     except PermissionError:
+        return None
+
+
+def is_out_of_date(folder: Folder, index: Index, files: Sequence[Listed] | None) -> bool:
+    """Return whether the latest index only described the folder's shards, and those are now other `files`."""
+    if not index.follows_folder or files is None:
         return False
     if {(file.name, file.size) for file in files} != {(shard.name, shard.size) for shard in index.shards}:
         return True
@@ -53,11 +56,10 @@ def is_out_of_date(folder: Folder, index: Index) -> bool:
     return any(file.changed >= written for file in files)
 
 
-def warn_of_other_shards(folder: LocalFolder, index: Index) -> None:
+def warn_of_other_shards(folder: Folder, index: Index, files: Sequence[Listed]) -> None:
     """Warn of .beton files that were put into a changed dataset's folder, which do not become part of it that way."""
     known = {*index.file_names(), *index.superseded}
-    others = sorted(name for name in os.listdir(folder.location) if name.endswith(".beton") and name not in known)
-    if others and not others[0].startswith("."):
+    if others := [file.name for file in files if file.name not in known]:
         source = path_argument(folder.path_of(others[0]))
         warnings.warn(
             f"{folder.path}: its index does not name {counted(len(others), '.beton file')} in it, whose samples are "

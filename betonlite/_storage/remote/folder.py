@@ -86,11 +86,7 @@ class RemoteFolder(Folder):
         found = self._request(subfolder, lambda client, key: client.list_with_delimiter(key or None)["objects"])
         prefix = f"{subfolder}/" if subfolder else ""
         own_key = self.url.child(subfolder).key  # Some tools make an empty object of the folder's own name.
-        return sorted(
-            Listed(prefix + entry["path"].rpartition("/")[2], entry["size"], entry["last_modified"].timestamp())
-            for entry in found
-            if entry["path"] != own_key
-        )
+        return sorted(_listed(prefix, entry) for entry in found if entry["path"] != own_key)
 
     def read(self, name: str) -> bytes:
         return self._request(name, lambda client, key: bytes(client.get(key).bytes()))
@@ -104,7 +100,7 @@ class RemoteFolder(Folder):
             data = np.frombuffer(result.bytes(), np.uint8)
             if len(data) != min(stop, meta["size"]) - start:
                 raise cut_short(self.url.child(name))
-            return Reply(data, meta["size"], meta["e_tag"] or meta["last_modified"].isoformat())
+            return Reply(data, meta["size"], _tag_of(meta))
 
         return self._request(name, get)
 
@@ -177,6 +173,15 @@ class RemoteFolder(Folder):
         if key not in self._clients:
             self._clients.setdefault(key, make_client(self.url, self.storage_options, patience))
         return self._clients[key]
+
+
+def _listed(prefix: str, meta: Any) -> Listed:
+    name = prefix + meta["path"].rpartition("/")[2]
+    return Listed(name, meta["size"], meta["last_modified"].timestamp(), _tag_of(meta))
+
+
+def _tag_of(meta: Any) -> str:
+    return str(meta["e_tag"] or meta["last_modified"].isoformat())
 
 
 def _send_until_whole(send: Callable[[Any, str], Result], client: Any, url: Url) -> Result:
