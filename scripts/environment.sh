@@ -10,7 +10,8 @@ install_into_venv() {
     local stamp=".venv/installed-${1//[^a-z]/}"
     if ! cmp -s pyproject.toml "$stamp" && ! cmp -s pyproject.toml .venv/installed-dev; then
         echo "Installing betonlite and its dependencies into .venv. torch makes this take some minutes." >&2
-        "$python" -m pip install --quiet --editable "$1"
+        # Most modules of these packages are never imported, so compiling them all now would only take time.
+        "$python" -m pip install --quiet --no-compile --editable "$1"
         cp pyproject.toml "$stamp"
     fi
 }

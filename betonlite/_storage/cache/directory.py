@@ -9,8 +9,10 @@ import re
 import secrets
 import shutil
 import sys
+import threading
 import time
 import warnings
+from collections import deque
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import IO
@@ -85,6 +87,8 @@ class CacheDirectory:
         self.most_bytes = most_bytes
         self._paused_until = 0.0
         self._has_warned = False
+        self._unwritten_blobs: deque[tuple[str, bytes]] = deque()
+        self._blob_lock = threading.Lock()
         with contextlib.suppress(OSError), self._locked():
             self._make_room(0, may_evict=lambda file: True)  # An earlier run may have had a larger bound.
 
@@ -144,17 +148,38 @@ class CacheDirectory:
         return data
 
     def write_blob(self, key: str, data: bytes) -> None:
-        """Keep some bytes. They may push out any pack, since no sample can be read without the tables and the index."""
-        size = _DIGEST_BYTES + len(data)
-        reservation = self.reserve(size, size, may_evict=lambda file: True)
-        if reservation is None:
+        """Keep some bytes. They may push out any pack, since no sample can be read without the tables and the index.
+
+        Making room lists the whole folder, and a thousand shards bring a thousand blobs. So while one thread writes,
+        the others leave their blobs to it, and it makes room for all of those at once.
+        """
+        self._unwritten_blobs.append((_blob_name(key), hashlib.sha256(data).digest() + data))
+        while self._unwritten_blobs and self._blob_lock.acquire(blocking=False):
+            try:
+                self._write_blobs([self._unwritten_blobs.popleft() for _ in range(len(self._unwritten_blobs))])
+            except OSError as error:
+                self.report_failure(error)
+            finally:
+                self._blob_lock.release()
+
+    def _write_blobs(self, blobs: list[tuple[str, bytes]]) -> None:
+        blobs = [(name, data) for name, data in blobs if len(data) <= self.most_bytes]
+        if time.monotonic() < self._paused_until or not blobs:
             return
-        try:
-            reservation.write(hashlib.sha256(data).digest() + data)
-            reservation.finish(_blob_name(key))
-        except OSError as error:
-            reservation.discard()
-            self.report_failure(error)
+        self.path.mkdir(parents=True, exist_ok=True)
+        with self._locked():
+            room = self._make_room(sum(len(data) for _, data in blobs), may_evict=lambda file: True)
+            for name, data in blobs:
+                if len(data) > room:
+                    continue
+                room -= len(data)
+                reservation = Reservation(self.path, len(data))
+                try:
+                    reservation.write(data)
+                    reservation.finish(name)
+                except OSError:
+                    reservation.discard()
+                    raise
 
     def _make_room(self, wanted: int, may_evict: Callable[[Listed], bool]) -> int:
         """Remove files until `wanted` bytes are free, as far as that is allowed. Return how many are."""

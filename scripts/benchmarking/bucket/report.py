@@ -196,17 +196,25 @@ def _report_opening(rig: Rig, rounds: int) -> None:
     requests = 0
     opening = []
     first_batch = []
+    serving = []
     for _ in range(rounds):
         with rig.probe(probes.open_many_shards) as steps:
             next(steps)
             before = rig.traffic()
             opening.append(next(steps))
-            requests = max(requests, (rig.traffic() - before).requests)
+            opened = rig.traffic()
+            requests = max(requests, (opened - before).requests)
+            cpu_seconds = rig.serving_cpu_seconds()
             first_batch.append(next(steps))
+            serving.append(rig.serving_cpu_seconds() - cpu_seconds)
     seconds = statistics.median(opening)
     judged = verdict(requests <= _A_FEW_REQUESTS and seconds < 2)
     print(f"    {requests:,} requests, {seconds:.2f} s: {judged}")
-    print(f"    the first batch takes {statistics.median(first_batch):.2f} s more", flush=True)
+    print(
+        f"    the first batch takes {statistics.median(first_batch):.2f} s more, in which every shard's tables are read; "
+        f"the server and the proxy took {statistics.median(serving):.2f} s of CPU",
+        flush=True,
+    )
 
 
 def _print_rate(title: str, seconds: list[float]) -> float:
