@@ -1,6 +1,9 @@
 # Sourced from the checkout's root. Makes .venv, installs into it, and sets $python.
 # PYTHON names the interpreter to start from.
 
+# pip compiles nothing below, so each process would otherwise compile torch again.
+unset PYTHONDONTWRITEBYTECODE
+
 install_into_venv() {
     if [ ! -f .venv/pyvenv.cfg ]; then
         "${PYTHON:-$(command -v python3 || command -v python)}" -m venv .venv

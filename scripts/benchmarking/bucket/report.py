@@ -211,7 +211,7 @@ def _report_opening(rig: Rig, rounds: int) -> None:
     judged = verdict(requests <= _A_FEW_REQUESTS and seconds < 2)
     print(f"    {requests:,} requests, {seconds:.2f} s: {judged}")
     print(
-        f"    the first batch takes {statistics.median(first_batch):.2f} s more, in which every shard's tables are read; "
+        f"    the first batch takes {statistics.median(first_batch):.2f} s more, and reads every shard's tables; "
         f"the server and the proxy took {statistics.median(serving):.2f} s of CPU",
         flush=True,
     )
