@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 from dataclasses import dataclass, replace
 from typing import NamedTuple
 
@@ -53,19 +52,20 @@ class BatchPlan:
     draw_offset: int = 0
     order_digest: int | None = None
 
-    @functools.cached_property
+    # These are not cached. Before Python 3.12, `cached_property` takes a lock, which Ctrl-C or a fork can leave held.
+    @property
     def share_size(self) -> int:
         """How many samples fall to this rank, with those that `drop_last` leaves out."""
         # The first rank has the longest share, and with equal shares the others match it.
         first = self.start if self.has_equal_shares else self.start + self.rank
         return len(range(first, self.length, self.ranks))
 
-    @functools.cached_property
+    @property
     def sample_count(self) -> int:
         """How many samples this rank's batches hold."""
         return self.share_size - self.share_size % self.batch_size if self.drop_last else self.share_size
 
-    @functools.cached_property
+    @property
     def batch_count(self) -> int:
         return len(range(0, self.sample_count, self.batch_size))
 

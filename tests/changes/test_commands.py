@@ -104,7 +104,7 @@ def test_a_shell_s_star_gives_the_shards_and_warns_once_they_are_not_the_whole_d
     assert len(Reader(star())) == len(Reader(folder / "*")) == 12
     run("merge", *star(), tmp_path / "merged.beton")
     assert len(Reader(tmp_path / "merged.beton")) == 12
-    run("delete", folder, "3")
+    run("delete", folder, "--samples", 3)
     for name in (star(), folder / "*.beton"):
         with pytest.warns(UserWarning, match="its shards are read as plain files.*Give the folder's own name"):
             assert len(Reader(name)) == 12

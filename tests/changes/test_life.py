@@ -351,8 +351,8 @@ def test_an_index_that_is_damaged_from_a_later_release_or_leads_outside(folder):
     path.write_text(text)
     for name in ("../a.beton", "/a.beton", "data/../../a.beton", "data/.."):
         (folder / "index/00000001.json").write_bytes(index_format.encode(index_format.Pruned(1, [name])))
-        with pytest.raises(FormatError, match="would lie outside the dataset"):
-            prune(folder)
+        with pytest.warns(UserWarning, match="would lie outside the dataset"):
+            assert prune(folder) == []
 
 
 def test_columns_shapes_and_stored_bytes_decode_no_image(tmp_path, monkeypatch):

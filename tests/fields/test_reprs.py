@@ -101,7 +101,7 @@ def test_no_written_byte_depends_on_a_repr(tmp_path, monkeypatch):
     def written(folder):
         given = {"image": fields.RGBImageField("jpg"), "label": fields.IntField()}
         DatasetWriter(folder, given, num_workers=1, progress=False).write_shards([(picture(8, 8), 1)], 1)
-        return [shard.read_bytes() for shard in folder.iterdir()]
+        return [shard.read_bytes() for shard in folder.glob("*.beton")]
 
     before = written(tmp_path / "before")
     monkeypatch.setattr(fields.Field, "__repr__", lambda _: "another text")

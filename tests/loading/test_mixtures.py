@@ -113,7 +113,7 @@ def test_fields_and_classes_that_do_not_agree(tmp_path):
         ([first, file("unnamed", label, (0,), None)], "has class names, but .*unnamed.beton has none"),
         ([first, file("upper", label, (0,), ["Dog"])], "differs only in case"),
         ([first, file("outside", label, (5,), ["dog"])], "has the label 5, but only 1 classes have names"),
-        ([file(name, boxes, (0, np.zeros((1, 5))), [name]) for name in "ab"], "its boxes have labels too"),
+        ([file(name, boxes, (0, np.zeros((1, 5))), [name]) for name in "ab"], "its masks or boxes may hold labels"),
     ]:
         with pytest.raises(FormatError, match=message):
             list(Loader(Mixture(datasets, [1, 1]), 1))

@@ -130,7 +130,7 @@ def test_the_first_batch_waits_only_for_its_own_samples(s3, url, shards):
 def test_opening_reads_no_shard(s3, url):
     loader = make_loader(url, order=OrderOption.QUASI_RANDOM)
     assert (len(loader), loader.state_dict()["epoch"], loader.reader.class_names[0]) == (15, 0, "cat")
-    assert len(s3.requests) <= 3
+    assert len(s3.requests) <= 4  # Two listings, the index, and the number of the latest version
     assert not any(".beton" in request.path for request in s3.requests)
 
 
