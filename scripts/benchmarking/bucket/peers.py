@@ -66,6 +66,9 @@ def streaming_loader(url: str, cache: Path, workers: int) -> Any:
             return _AUGMENT(decode_jpeg(jpeg, ImageReadMode.RGB)), sample["label"]
 
     dataset = Photos(remote=url, local=str(cache), shuffle=True, batch_size=BATCH)
+    # Forked workers would share the connection that fetched the index, and would stall or read each other's replies.
+    for stream in dataset.streams:
+        stream._downloader.clean_up()
     return DataLoader(dataset, BATCH, num_workers=workers, multiprocessing_context="fork")
 
 
