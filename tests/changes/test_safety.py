@@ -17,8 +17,14 @@ from changes.contents import QUIET, contents, files_of
 
 
 @pytest.mark.skipif(sys.platform == "win32", reason="needs fork and SIGKILL")
-@pytest.mark.parametrize("where", ["folder", "bucket"])
-@pytest.mark.parametrize("change", ["append", "add_column", "delete", "compact", "prune"])
+@pytest.mark.parametrize(
+    ("where", "change"),
+    [
+        *(("folder", change) for change in ("append", "add_column", "delete", "compact", "prune")),
+        # The other two make the same requests as an append: they upload files, and then commit.
+        *(("bucket", change) for change in ("append", "delete", "prune")),
+    ],
+)
 def test_a_kill_at_any_step_leaves_the_old_version_or_the_new(request, folder, tmp_path, where, change):
     delete_samples(folder, [2, 9])
     if change == "prune":

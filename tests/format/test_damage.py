@@ -13,7 +13,8 @@ import time
 
 import numpy as np
 import pytest
-from helpers import ROOT, encode, overwrite, picture, stored_bytes, write
+from faulty_datasets import JPEGS, SAMPLES, Flawed
+from helpers import ROOT, overwrite, stored_bytes, write
 
 from betonlite import BetonError, DatasetWriter, FormatError, Loader, Reader, SampleError
 from betonlite._cli import main
@@ -23,18 +24,6 @@ from betonlite.fields import BytesField, IntField, RGBImageField
 
 posix_only = pytest.mark.skipif(os.name != "posix", reason="needs POSIX signals and limits")
 FIELDS = {"image": RGBImageField("jpg"), "label": IntField()}
-JPEGS = [encode(picture(48, 64, n)) for n in range(10)]
-SAMPLES = list(zip(JPEGS, range(10), strict=True))
-
-
-class Flawed:
-    def __len__(self):
-        return 300
-
-    def __getitem__(self, n):
-        if n == 4:
-            raise KeyError("gone")
-        return {0: (b"", 0), 5: (JPEGS[0], 2.5), 6: (JPEGS[0],)}.get(n, (b"junk" if n >= 90 else JPEGS[n % 10], n))
 
 
 @pytest.mark.parametrize("method", multiprocessing.get_all_start_methods()[:2])

@@ -2,7 +2,6 @@ import multiprocessing
 import multiprocessing.connection
 import os
 import random
-import signal
 import sys
 import time
 from collections import namedtuple
@@ -10,6 +9,7 @@ from collections import namedtuple
 import numpy as np
 import pytest
 import torch
+from faulty_datasets import Faulty
 from helpers import picture, write
 
 from betonlite import DatasetWriter, Loader, Reader, SampleError
@@ -39,31 +39,6 @@ class Augmented:
     def __getitem__(self, index):
         noise = random.random() + np.random.rand() + torch.rand(1).item()  # noqa: NPY002
         return picture(100 + index, 300, index), index, noise
-
-
-class Fatal:
-    """Kills the process that looks at it."""
-
-    def __array__(self, *_, **__):
-        os.kill(os.getpid(), signal.SIGTERM)
-        time.sleep(60)
-
-
-class Faulty:
-    def __init__(self, fault):
-        self.fault = fault
-
-    def __len__(self):
-        return 10
-
-    def __getitem__(self, index):
-        if index == 3:
-            if self.fault == "exit":
-                os._exit(7)
-            return index, {"value": "text", "signal": Fatal()}[self.fault]
-        if index > 3:
-            time.sleep(600)  # beyond the test's timeout: the error must not wait for the other workers
-        return index, index
 
 
 def test_the_same_bytes_for_any_workers(path):
