@@ -12,6 +12,7 @@ import numpy as np
 
 from .._dataset.class_names import label_field
 from .._dataset.dataset import Dataset
+from .._dataset.images import has_shrunk_images
 from .._dataset.opening import open_index
 from .._dataset.versions import history
 from .._dataset.versions.index import ColumnEntry, Index
@@ -19,7 +20,6 @@ from .._format.encoded_chunk import ImageChange, Stored
 from .._format.schema import TARGET_KINDS, FieldSchema, Kind
 from .._storage.folder import Folder
 from .._util.lossless import as_array, is_tensor
-from .._writing.copying import has_shrunk_images
 from .._writing.fields import checked_fields
 from ..fields import Field, IntField, RGBImageField
 from ..fields._base import BuiltInField, field_for

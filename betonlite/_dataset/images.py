@@ -46,3 +46,8 @@ def opened_jpeg(dataset: Dataset, column: Column, sample: int, data: bytes | mem
     except Exception as error:  # Pillow's plug-ins raise many types.
         problem = f"the JPEG cannot be decoded: {error}. {RESTORE_ADVICE}"
         raise SampleError(dataset.path, sample, column.schema.name, problem) from error
+
+
+def has_shrunk_images(dataset: Dataset) -> bool:
+    write_settings = dataset.meta.get("write_settings") or {}
+    return any(arguments.get("max_resolution") for arguments in write_settings.get("fields", {}).values())

@@ -11,7 +11,7 @@ import torch
 
 from .._pipeline.stage import BranchPoint, Decoder, FieldPipeline, Placed, Transform
 from ..compat._adapters import as_decoder, as_transform, is_operation
-from ..decoders import SampleIndex
+from ..decoders._values import FieldlessDecoder
 from ..reader import Reader
 from ..stage import PipelineSpec
 from ..transforms import ModuleWrapper, ToTensor
@@ -28,9 +28,9 @@ def complete_specs(reader: Reader, given: Mapping[str, Any]) -> dict[str, Pipeli
         where = f"{path}: field {name!r}"
         spec = given.get(name, ())
         if isinstance(spec, Sequence):
-            # SampleIndex reads nothing, so its pipeline may have any name, and any field serves as its source.
-            is_index = bool(spec) and isinstance(spec[0], SampleIndex)
-            spec = PipelineSpec(fields[0] if is_index else name, None, spec)
+            # The pipeline of a decoder that reads nothing may have any name, and any field serves as its source.
+            reads_nothing = bool(spec) and isinstance(spec[0], FieldlessDecoder)
+            spec = PipelineSpec(fields[0] if reads_nothing else name, None, spec)
         elif not (spec is None or isinstance(spec, PipelineSpec)):
             raise TypeError(f"{where}: a pipeline must be a list of stages or None, not {spec!r}.")
         source = name if spec is None else spec.source

@@ -16,7 +16,7 @@ from .._pipeline.stage import DatasetSource, FieldPipeline, RecipeDecoder
 from .._render.images import StoredImages
 from .._render.target import DeviceRenderers
 from .._runtime.meter import Meter
-from ..decoders import SampleIndex
+from ..decoders._values import FieldlessDecoder
 from ..reader import Reader
 from .batch_plan import BatchPlan
 from .orders import Numbers
@@ -73,7 +73,7 @@ def fields_read(pipelines: Mapping[str, FieldPipeline]) -> dict[str, str]:
     return {
         output: pipeline.field
         for output, pipeline in pipelines.items()
-        if pipeline.branch_point is None and not isinstance(pipeline.decoder.stage, SampleIndex)
+        if pipeline.branch_point is None and not isinstance(pipeline.decoder.stage, FieldlessDecoder)
     }
 
 

@@ -30,7 +30,7 @@ class Batch:
         meter: Counts the time of each step.
         data: The storage that has read this batch's bytes ahead. It holds until the loader's thread has finished.
         unfinished: The run of each output that is not complete yet. A branch adds its own.
-        shared: Values that one pipeline leaves for another, such as the crop boxes that a mask follows.
+        shared: Values that one pipeline leaves for another, such as the geometry that a mask follows.
     """
 
     ids: NDArray[np.int64]

@@ -22,8 +22,8 @@ from .planner import naming_errors
 from .stage import DatasetSource, Decoder, FieldPipeline, RecipeDecoder, Transform
 
 
-def crop_boxes_key(decoder_key: int) -> tuple[str, int]:
-    """Return the key in `Batch.shared` under which the image decoder with this random key leaves its crop boxes."""
+def geometry_key(decoder_key: int) -> tuple[str, int]:
+    """Return the key in `Batch.shared` under which the image decoder with this random key leaves its `Geometry`."""
     return "crops", decoder_key
 
 
@@ -40,16 +40,25 @@ class FollowedPipeline:
     """The geometry of an image pipeline, as it is planned for one epoch.
 
     Attributes:
-        crop_boxes_key: Where in `Batch.shared` its decoder leaves the crop boxes.
+        geometry_key: Where in `Batch.shared` its decoder leaves its `Geometry`.
         crop_size: The (height, width) of its decoder's output.
         stages: Its transforms that move pixels.
+        decoder: Its decoder.
     """
 
     output: str
     images: Images
-    crop_boxes_key: tuple[str, int]
+    geometry_key: tuple[str, int]
     crop_size: Size
     stages: tuple[FollowedStage, ...]
+    decoder: RecipeDecoder
+
+    @property
+    def constant_padder(self) -> str | None:
+        """The name of its first stage that may pad with a constant, if any does."""
+        if self.decoder._may_pad:
+            return self.decoder._name
+        return next((stage.name for stage in self.stages if stage.plan.padding_mode == "constant"), None)
 
     @property
     def size(self) -> Size:
@@ -61,8 +70,8 @@ class FollowedPipeline:
 
     def geometries(self, context: Context) -> list[Geometry]:
         """Return what the decoder and then each stage does to this batch."""
-        crop = Geometry(context.batch.shared[self.crop_boxes_key], self.crop_size)
-        return [crop, *(stage.plan.draw(replace(context, key=stage.key)) for stage in self.stages)]
+        decoded: Geometry = context.batch.shared[self.geometry_key]
+        return [decoded, *(stage.plan.draw(replace(context, key=stage.key)) for stage in self.stages)]
 
 
 def followed_output(
@@ -119,8 +128,8 @@ def follow(output: str, follower: DatasetSource) -> FollowedPipeline:
             plan = stage._plan_geometry(size)
         stages.append(FollowedStage(stage._name, plan, placed.key(source.seed, source.epoch)))
         size = plan.size
-    boxes_key = crop_boxes_key(pipeline.decoder.key(source.seed, source.epoch))
-    return FollowedPipeline(output, images, boxes_key, crop_size, tuple(stages))
+    shared_key = geometry_key(pipeline.decoder.key(source.seed, source.epoch))
+    return FollowedPipeline(output, images, shared_key, crop_size, tuple(stages), decoder)
 
 
 def check_no_other_image_moves(follower: DatasetSource) -> None:

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
+from .image_geometry import ImageGeometry
 from .spec import Spec
 
 
@@ -47,7 +48,7 @@ def map_parts(function: Callable[[Any], Any], batch: Any) -> Any:
     """Return the batch with `function` applied to each array or tensor in it."""
     if isinstance(batch, np.ndarray | torch.Tensor):
         return function(batch)
-    if isinstance(batch, Padded | Boxes):
+    if isinstance(batch, Padded | Boxes | ImageGeometry):
         return type(batch)(*(map_parts(function, part) for part in batch))
     if type(batch) is dict:
         return {name: map_parts(function, part) for name, part in batch.items()}
@@ -63,6 +64,8 @@ def samples_of(batch: Any) -> Any:
     """Return a sequence of the samples, without their padding. Boxes become dicts, as torchvision's detectors take."""
     if isinstance(batch, Padded):
         return [values[:length] for values, length in zip(batch.values, batch.lengths.tolist(), strict=True)]
+    if isinstance(batch, ImageGeometry):
+        return [ImageGeometry(*parts) for parts in zip(*batch, strict=True)]
     if isinstance(batch, Boxes):
         boxes = samples_of(Padded(batch.boxes, batch.lengths))
         labels = samples_of(Padded(batch.labels, batch.lengths))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import abc
 import copy
+import dataclasses
 from collections.abc import Callable, Hashable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
@@ -94,6 +95,11 @@ class RecipeDecoder(Decoder):
         """Return the (height, width) of its images."""
 
     @property
+    def _may_pad(self) -> bool:
+        """Whether its images may have padding."""
+        return False
+
+    @property
     @abc.abstractmethod
     def _decodes_on_a_gpu(self) -> bool: ...
 
@@ -162,6 +168,18 @@ class FieldPipeline:
         return replace(self, decoder=self.decoder.snapshot(), transforms=transforms)
 
 
+class BatchShape(NamedTuple):
+    """The size that a loader gives a batch's images, in place of each decoder's `output_size`.
+
+    Attributes:
+        size: The (height, width).
+        is_bucket: Whether the images were chosen to have about its aspect ratio. Crops then take exactly that.
+    """
+
+    size: Size
+    is_bucket: bool
+
+
 @dataclass(frozen=True)
 class Source:
     """What one pipeline reads, and the setting that it is planned in. It lasts as long as the plan.
@@ -177,6 +195,7 @@ class Source:
         threads: How many threads will run the plan.
         code: Where stages keep what they compiled, from epoch to epoch.
         device_renderers: Makes the render target for a decoder on a device.
+        batch_shape: The shape of the batches that this plan is for, if the loader chooses one for each batch.
     """
 
     origin: str
@@ -191,6 +210,7 @@ class Source:
     threads: int
     code: dict[Any, Any]
     device_renderers: DeviceRenderers
+    batch_shape: BatchShape | None = dataclasses.field(default=None, kw_only=True)
 
     @property
     def where(self) -> str:

@@ -15,6 +15,7 @@ from .._dataset.dataset import Dataset
 from .._dataset.values import parse_json
 from .._format.schema import Kind
 from .._pipeline.following import followed_output
+from .._pipeline.image_geometry import ImageGeometry
 from .._pipeline.ragged import map_parts, samples_of
 from .._pipeline.stage import FieldPipeline
 from ..decoders._targets import FollowingDecoder
@@ -50,6 +51,9 @@ def _tiles(dataset: Dataset, pipelines: Mapping[str, FieldPipeline], values: dic
     for name, tile in tiles.items():
         tile.captions.append(f"{name}: {tile.pixels.shape[1]}x{tile.pixels.shape[0]}")
     for name, value in values.items():
+        if isinstance(value, ImageGeometry):
+            next(iter(tiles.values())).captions.append(_geometry_caption(name, value))
+            continue
         decoder = pipelines[name].decoder.stage
         schema = dataset.columns[pipelines[name].field].schema
         followed = None
@@ -61,6 +65,11 @@ def _tiles(dataset: Dataset, pipelines: Mapping[str, FieldPipeline], values: dic
             value = parse_json(value)
         next(iter(tiles.values())).captions.append(captioner.caption(name, schema.name, value))
     return list(tiles.values())
+
+
+def _geometry_caption(name: str, geometry: ImageGeometry) -> str:
+    height, width = geometry.original_size
+    return f"{name}: {width}x{height} times {geometry.scale[1]:.2f}{', flipped' if geometry.flip.any() else ''}"
 
 
 def _on_host(values: Any) -> Any:

@@ -25,6 +25,7 @@ from .._runtime.parallel import ParallelFor
 from .._util.pillow import crop
 from .huge import HUGE_PIXELS, resize_in_strips
 from .jobs import locate_images, place_boxes, whole_boxes
+from .placement import padded, resize_shown
 from .recipe import ELEMENTS, INTERPOLATIONS
 from .renderer import NONE_DECLINED, Numbers, Renderer, View
 
@@ -129,7 +130,13 @@ def _pack_output(view: View) -> bytes:
     element, _ = ELEMENTS[view.dtype]
     interpolation = INTERPOLATIONS[recipe.interpolation]
     is_streamed = images.nbytes >= _STREAMING_BYTES
-    integers = _OUTPUT_INTEGERS.pack(images.ctypes.data, height, width, element, interpolation, is_streamed)
+    placements = fill = 0
+    if recipe.placement is not None:
+        placements = recipe.placement.table.ctypes.data
+        fill = int.from_bytes(recipe.placement.fill, "little")
+    integers = _OUTPUT_INTEGERS.pack(
+        images.ctypes.data, height, width, element, interpolation, is_streamed, placements, fill
+    )
     if recipe.means is None or recipe.scales is None:
         return integers.ljust(store.OUTPUT.itemsize, b"\0")
     # The record repeats the channels' values, so that the kernels can load them as whole vectors.
@@ -145,6 +152,10 @@ def _render_declined(views: Sequence[View], number: int, jobs: NDArray[Any], out
     """
     # Each output becomes a batch of just this image.
     outputs["address"] = [view.images[number].ctypes.data for view in views]
+    placements = [view.recipe.placement for view in views]
+    outputs["placements"] = [
+        0 if placement is None else placement.table[number].ctypes.data for placement in placements
+    ]
 
     def render_in_kernels(view_number: int) -> bool:
         only = slice(view_number, view_number + 1)
@@ -175,13 +186,16 @@ def _render_declined(views: Sequence[View], number: int, jobs: NDArray[Any], out
         job["height"], job["width"] = height, width
         job["top"], job["left"] = 0, 0
         job["box_height"], job["box_width"] = height, width
+        outputs[view_number]["placements"] = 0
         render_in_kernels(view_number)
 
 
 def _through_pillow(view: View, number: int, decode: Callable[[], Image.Image]) -> NDArray[np.uint8]:
     """Return the (H, W, 3) pixels of image `number` of a view: cropped and resized by Pillow, and not yet flipped."""
     _, height, width, _ = view.images.shape
-    box = view.recipe.boxes[number].tolist()
-    resampling = Image.Resampling[view.recipe.interpolation.upper()]
-    cropped = crop(decode(), *box)
-    return np.asarray(cropped.resize((width, height), resampling))
+    recipe = view.recipe
+    cropped = crop(decode(), *recipe.boxes[number].tolist())
+    if recipe.placement is None:
+        return np.asarray(cropped.resize((width, height), Image.Resampling[recipe.interpolation.upper()]))
+    shown = resize_shown(cropped, recipe.placement.table[number], (height, width), recipe.interpolation)
+    return padded(shown, recipe.placement, number, (height, width))

@@ -11,6 +11,7 @@ import PIL
 from numpy.typing import NDArray
 from PIL import Image
 
+from .placement import padded, resize_shown, shown_span
 from .renderer import View
 
 # An image with more pixels than this is huge. Pillow takes four bytes for a pixel, and as many again for a crop, so any
@@ -31,18 +32,47 @@ def resize_in_strips(views: Sequence[View], number: int) -> list[NDArray[np.uint
 
     recipe = views[0].recipe
     recipe.images.decode_in_strips(int(recipe.ids[number]), take)
-    return [resize.finish() for resize in resizes]
+    return [_finished(resize.finish(), view, number) for resize, view in zip(resizes, views, strict=True)]
 
 
 def _resize_for(view: View, number: int) -> _Resize:
+    """Of a placed image, keep the box as it is if that is small, and otherwise resize all of the image."""
+    recipe = view.recipe
+    box = recipe.boxes[number].tolist()
+    if recipe.placement is None:
+        _, height, width, _ = view.images.shape
+        return _resize_of_box(box, height, width, recipe.interpolation)
+    if _is_small(box):
+        return _resize_of_box(box, box[2], box[3], "nearest")
+    skipped, lengths, (height, width), _places = recipe.placement.table[number].T
+    whole_box = [*(box[:2] - skipped).tolist(), *lengths.tolist()]
+    return _resize_of_box(whole_box, int(height), int(width), recipe.interpolation)
+
+
+def _finished(pixels: NDArray[np.uint8], view: View, number: int) -> NDArray[np.uint8]:
+    """Make the output from the pixels that `_resize_for` gave."""
+    recipe = view.recipe
+    if recipe.placement is None:
+        return pixels
+    _, height, width, _ = view.images.shape
+    axes = recipe.placement.table[number]
+    if _is_small(recipe.boxes[number].tolist()):
+        shown = np.asarray(resize_shown(Image.fromarray(pixels), axes, (height, width), recipe.interpolation))
+    else:
+        shown = pixels[slice(*shown_span(axes[0], height)), slice(*shown_span(axes[1], width))]
+    return padded(shown, recipe.placement, number, (height, width))
+
+
+def _is_small(box: Sequence[int]) -> bool:
+    return box[2] * box[3] <= HUGE_PIXELS
+
+
+def _resize_of_box(box: Sequence[int], height: int, width: int, interpolation: str) -> _Resize:
     """Choose the order of the two passes as the installed Pillow would.
 
     Pillow rounds between its passes, so their order shows in the pixels.
     """
-    box = view.recipe.boxes[number].tolist()
     _, _, box_height, box_width = box
-    _, height, width, _ = view.images.shape
-    interpolation = view.recipe.interpolation
     if box_height <= height or interpolation == "nearest" or _PILLOW_VERSION < (12, 2):
         is_down_first = False
     elif _PILLOW_VERSION < (13, 0):

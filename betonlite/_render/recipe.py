@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from .._kernels.render import store, taps
 from .images import Images
+from .placement import Placement
 
 INTERPOLATIONS = {"bilinear": taps.BILINEAR, "bicubic": taps.BICUBIC, "nearest": taps.NEAREST}
 # For each dtype that the kernels write, this gives their code for it and the dtype of the array that holds it. NumPy
@@ -23,7 +24,7 @@ ELEMENTS = {
 
 
 class Recipe(NamedTuple):
-    """What a renderer is to do to each image of a batch: crop, resize, flip, and then normalise.
+    """What a renderer is to do to each image of a batch: crop, resize, pad, flip, and then normalise.
 
     The size, dtype and layout of the result are not here, because they are the same for a whole epoch.
 
@@ -32,6 +33,7 @@ class Recipe(NamedTuple):
         boxes: (B, 4) int64 crop boxes: top, left, height and width, inside each image.
         flips: (B,) bool, for whether each image is mirrored.
         means, scales: (3,) or (1,) float32. A float result is (level - mean) x scale.
+        placement: Where each image lies in its output. Without one, each box is resized to fill that.
     """
 
     images: Images
@@ -41,13 +43,15 @@ class Recipe(NamedTuple):
     flips: NDArray[np.bool_]
     means: NDArray[np.float32] | None = None
     scales: NDArray[np.float32] | None = None
+    placement: Placement | None = None
 
     def select(self, numbers: NDArray[np.intp]) -> Recipe:
         """Return the recipe for some images of the batch."""
-        return self._replace(ids=self.ids[numbers], boxes=self.boxes[numbers], flips=self.flips[numbers])
+        placement = None if self.placement is None else self.placement.select(numbers)
+        return self._replace(
+            ids=self.ids[numbers], boxes=self.boxes[numbers], flips=self.flips[numbers], placement=placement
+        )
 
     def resized_only(self, numbers: NDArray[np.intp]) -> Recipe:
         """Return the recipe for some images of the batch, without the flip and the normalising."""
-        return Recipe(
-            self.images, self.ids[numbers], self.boxes[numbers], self.interpolation, np.zeros(len(numbers), bool)
-        )
+        return self.select(numbers)._replace(flips=np.zeros(len(numbers), bool), means=None, scales=None)

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from .._dataset.dataset import Dataset
-from .._dataset.images import read_image
+from .._dataset.images import has_shrunk_images, read_image
 from .._dataset.single_file import SalvagedDataset
 from .._format.column import Column
 from .._format.encoded_chunk import Stored, StoredImage
@@ -180,8 +180,3 @@ def _check_distinct_fields(datasets: Sequence[Dataset]) -> None:
 def _has_boxes_without_image(dataset: Dataset) -> bool:
     schemas = (column.schema for column in dataset.columns.values())
     return any(schema.kind == Kind.BOXES and not schema.image for schema in schemas)
-
-
-def has_shrunk_images(dataset: Dataset) -> bool:
-    write_settings = dataset.meta.get("write_settings") or {}
-    return any(arguments.get("max_resolution") for arguments in write_settings.get("fields", {}).values())

@@ -9,6 +9,8 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from .._render.images import InMemoryImages
+from .._render.placement import padded, resize_shown
+from .._render.recipe import Recipe
 from .._render.renderer import NONE_DECLINED, Numbers, Renderer, View
 from .._runtime.parallel import ParallelFor
 from .._util.pillow import crop
@@ -39,8 +41,7 @@ class PillowRenderer(Renderer):
                     return
                 image = images.decode(int(ids[number]))
                 for view, pixels in zip(views, resized, strict=True):
-                    box = view.recipe.boxes[number].tolist()
-                    pixels[number] = resize_in_two_passes(image, box, pixels.shape[1:3], view.recipe.interpolation)
+                    pixels[number] = render_with_pillow(image, view.recipe, number, pixels.shape[1:3])
 
         parallel_for(work, _WORK_PER_IMAGE * len(ids))
         for view, pixels in zip(views, resized, strict=True):
@@ -50,10 +51,20 @@ class PillowRenderer(Renderer):
                 images=InMemoryImages.of_batch(pixels),
                 ids=np.arange(count, dtype=np.int64),
                 boxes=np.tile(whole_box, (count, 1)),
+                placement=None,
             )
             render_decoded(self._resources, [view._replace(recipe=recipe)], parallel_for)
         self._resources.note_route("cpu", len(ids))
         return NONE_DECLINED
+
+
+def render_with_pillow(image: Image.Image, recipe: Recipe, number: int, size: tuple[int, int]) -> NDArray[np.uint8]:
+    """Return the (height, width, 3) output of a recipe's image `number`, not yet flipped."""
+    box = recipe.boxes[number].tolist()
+    if recipe.placement is None:
+        return resize_in_two_passes(image, box, size, recipe.interpolation)
+    shown = resize_shown(crop(image, *box), recipe.placement.table[number], size, recipe.interpolation)
+    return padded(shown, recipe.placement, number, size)
 
 
 def resize_in_two_passes(

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from .._kernels.render.padding import LENGTH, SIZE
 from .._render.recipe import ELEMENTS, INTERPOLATIONS
 from .._render.renderer import View
 from ._slots import TILE_THREADS, Addresses, Sizes, Slot, aligned, count_tiles, divide_up, launch_for_each
@@ -19,6 +20,7 @@ OUTPUT = np.dtype(
         ("width", "i8"),
         ("element", "i8"),
         ("interpolation", "i8"),
+        ("fill", "i8", 3),
         ("means", "f4", 3),
         ("scales", "f4", 3),
     ]
@@ -30,6 +32,7 @@ CROP = np.dtype(
         ("height", "i8"),
         ("width", "i8"),
         ("flip", "i8"),
+        ("axes", "i8", (2, 4)),
         ("output", "i8"),
         ("destination", "i8"),
         ("across_taps", "i8"),
@@ -39,7 +42,7 @@ CROP = np.dtype(
 )
 
 # This covers a crop's entries in every table of its chunk, and those of its image in the decoder's and the cache's.
-_TABLE_BYTES_PER_CROP = 256
+_TABLE_BYTES_PER_CROP = 512
 _TAP_THREADS = 128
 
 
@@ -57,21 +60,29 @@ class Resize:
         self._boxes = np.array([view.recipe.boxes for view in views])
         self._flips = np.array([view.recipe.flips for view in views])
         self._destinations = np.array([_destinations_of(view) for view in views])
-        self._scratch_sizes = self._find_scratch_sizes(heights=self._boxes[..., 2], widths=self._boxes[..., 3])
+        self._axes = np.array([_axes_of(view) for view in views])
+        self._scratch_sizes = self._find_scratch_sizes(
+            self._boxes[..., 2], self._axes[..., LENGTH], self._axes[..., SIZE]
+        )
         self.bounds = bounds_of(views)
         self.staging_bytes = _TABLE_BYTES_PER_CROP * len(views)
         self.scratch_bytes: Sizes = self._scratch_sizes.sum(axis=(0, 1))
 
     def scratch_for_whole(self, heights: Sizes, widths: Sizes) -> Sizes:
         """Return the scratch that images of these sizes would need, if every view took the whole of each."""
-        sizes: Sizes = self._find_scratch_sizes(heights[None], widths[None]).sum(axis=(0, 1))
+        lengths = np.stack([heights, widths], axis=-1)[None]
+        resized = np.stack([self._outputs["height"], self._outputs["width"]], axis=-1)[:, None]
+        sizes: Sizes = self._find_scratch_sizes(heights[None], lengths, resized).sum(axis=(0, 1))
         return sizes
 
-    def _find_scratch_sizes(self, heights: Sizes, widths: Sizes) -> Sizes:
-        """Return (3, V, B) aligned sizes: the bytes of the taps across, the taps down, and the first pass's result."""
+    def _find_scratch_sizes(self, heights: Sizes, lengths: Sizes, resized: Sizes) -> Sizes:
+        """Return (3, V, B) aligned sizes: the bytes of the taps across, the taps down, and the first pass's result.
+
+        (V, B) `heights` are the crops'. (V, B, 2) `lengths` of the source become `resized`, down and across.
+        """
         outputs = self._outputs[:, None]
-        across = _taps_bytes(widths, outputs["width"], outputs["interpolation"])
-        down = _taps_bytes(heights, outputs["height"], outputs["interpolation"])
+        down = _taps_bytes(lengths[..., 0], resized[..., 0], outputs["height"], outputs["interpolation"])
+        across = _taps_bytes(lengths[..., 1], resized[..., 1], outputs["width"], outputs["interpolation"])
         half_done = 3 * heights * outputs["width"]
         sizes: Sizes = aligned(np.array([across, down, half_done]))
         return sizes
@@ -94,6 +105,7 @@ class Resize:
         crops["pitch"] = pitches
         crops["height"], crops["width"] = boxes[..., 2], boxes[..., 3]
         crops["flip"] = self._flips[:, chunk]
+        crops["axes"] = self._axes[:, chunk]
         output_addresses = slot.stage_table(self._outputs) + OUTPUT.itemsize * np.arange(len(outputs))
         crops["output"] = output_addresses[:, None]
         crops["destination"] = self._destinations[:, chunk]
@@ -127,7 +139,19 @@ def _output_of(view: View) -> tuple[Any, ...]:
     _, height, width, _ = view.images.shape
     element, _ = ELEMENTS[view.dtype]
     means, scales = (0, 1) if recipe.means is None else (recipe.means, recipe.scales)
-    return height, width, element, INTERPOLATIONS[recipe.interpolation], means, scales
+    fill = 0 if recipe.placement is None else recipe.placement.fill
+    return height, width, element, INTERPOLATIONS[recipe.interpolation], fill, means, scales
+
+
+def _axes_of(view: View) -> Sizes:
+    """Return the (B, 2, 4) table of a view's placement. Without one, each box is resized to the whole output."""
+    recipe = view.recipe
+    if recipe.placement is not None:
+        return recipe.placement.table
+    axes = np.zeros((len(recipe.ids), 2, 4), np.int64)
+    axes[..., LENGTH] = recipe.boxes[:, 2:]
+    axes[..., SIZE] = view.images.shape[1:3]
+    return axes
 
 
 def _destinations_of(view: View) -> Addresses:
@@ -139,9 +163,9 @@ def _destinations_of(view: View) -> Addresses:
     return destinations
 
 
-def _taps_bytes(source_lengths: Sizes, output_lengths: Sizes, interpolations: Sizes) -> Sizes:
+def _taps_bytes(source_lengths: Sizes, resized_lengths: Sizes, output_lengths: Sizes, interpolations: Sizes) -> Sizes:
     """Return the bytes that the filters along one axis take. An interpolation's number is its filter's radius."""
-    radii = divide_up(interpolations * np.maximum(source_lengths, output_lengths), output_lengths)
+    radii = divide_up(interpolations * np.maximum(source_lengths, resized_lengths), resized_lengths)
     most_weights = 2 * radii + 1
     # Each output pixel has its first tap, its count of taps and its weights, all as int32.
     taps_bytes: Sizes = 4 * output_lengths * (2 + most_weights)

@@ -1,4 +1,4 @@
-// Resize crops of RGB pixels as Pillow does, across and then down; flip them; and normalise them. The weights come
+// Resize crops of RGB pixels as Pillow does, across and then down; pad, flip and normalise them. The weights come
 // from Pillow's own sequence of double operations, and the rest is in integers, so every level equals Pillow's.
 // The three kernels run in turn.
 
@@ -11,13 +11,21 @@ enum { WEIGHT_BITS = 22 };
 // This is the record OUTPUT in _resize.py. It holds what the crops of one view have in common.
 struct Output {
     i64 height, width, element, interpolation;
+    i64 fill[3];  // The colour of the padding.
     float means[3], scales[3];
+};
+
+// How one axis is resized: `length` source pixels become `size`, the first of which lies at `place` in the output.
+// The crop holds only the source pixels that are needed, and starts after `skipped` of them.
+struct Axis {
+    i64 skipped, length, size, place;
 };
 
 // This is the record CROP in _resize.py.
 struct Crop {
     const u8* corner;  // The top left pixel of the crop, whose rows lie `pitch` bytes apart.
     i64 pitch, height, width, flip;
+    Axis rows, columns;
     const Output* output;
     void* destination;  // One image of the batch, (output height, output width, 3).
     int* across_taps;
@@ -53,23 +61,30 @@ __device__ inline double filter(int interpolation, double offset) {
     return x < 2 ? (((x - 5) * x + 8) * x - 4) * -0.5 : 0;
 }
 
-// Fill in the filter of one output pixel, on an axis along which the crop has `length` pixels.
-__device__ inline void set_taps(Taps taps, int output, int length, int interpolation) {
-    if (length == taps.size || interpolation == NEAREST) {
-        taps.first(output) = nearest_source(output, length, taps.size);
+// Fill in the filter of one output pixel. That of a pixel of padding has no taps.
+__device__ inline void set_taps(Taps taps, int output, Axis axis, int interpolation) {
+    const int length = axis.length;
+    const i64 resized = output - axis.place;
+    if (resized < 0 || resized >= axis.size) {
+        taps.first(output) = 0;
+        taps.count(output) = 0;
+        return;
+    }
+    if (length == axis.size || interpolation == NEAREST) {
+        taps.first(output) = nearest_source(resized, length, axis.size) - axis.skipped;
         taps.count(output) = 1;
         taps.weight(output, 0) = 1 << WEIGHT_BITS;
         return;
     }
     // The filter widens when shrinking, which is what antialiases.
-    const double scale = double(length) / taps.size;
+    const double scale = double(length) / axis.size;
     const double widening = scale < 1 ? 1 : scale;
     const double radius = interpolation * widening;
     const double slope = 1 / widening;
-    const double centre = (output + 0.5) * scale;
+    const double centre = (resized + 0.5) * scale;
     const int first = larger(int(centre - radius + 0.5), 0);
     const int count = smaller(int(centre + radius + 0.5), length) - first;
-    taps.first(output) = first;
+    taps.first(output) = first - axis.skipped;
     taps.count(output) = count;
 
     double total = 0;
@@ -86,7 +101,7 @@ extern "C" __global__ void find_taps(const Crop* crops) {
     const bool is_down = blockIdx.x % 2;
     const Taps taps = is_down ? Taps{crop.down_taps, crop.output->height} : Taps{crop.across_taps, crop.output->width};
     for (int output = threadIdx.x; output < taps.size; output += blockDim.x) {
-        set_taps(taps, output, is_down ? crop.height : crop.width, crop.output->interpolation);
+        set_taps(taps, output, is_down ? crop.rows : crop.columns, crop.output->interpolation);
     }
 }
 
@@ -95,9 +110,10 @@ struct Pixel {
 };
 
 // Filter the line of pixels that starts at `line`, and whose pixels lie `step` bytes apart.
-__device__ inline Pixel apply_taps(Taps taps, int output, const u8* line, i64 step) {
+__device__ inline Pixel apply_taps(Taps taps, int output, const u8* line, i64 step, const i64* fill) {
     const int half = 1 << (WEIGHT_BITS - 1);  // A sum starts from this, so that the shift at its end rounds.
     const int count = taps.count(output);
+    if (count == 0) return {{int(fill[0]), int(fill[1]), int(fill[2])}};
     const u8* source = line + taps.first(output) * step;
     Pixel pixel = {{half, half, half}};
 #pragma unroll 1  // Most filters have two to four taps, and unrolling for more costs them time.
@@ -117,7 +133,7 @@ extern "C" __global__ void resize_across(const Crop* crops, i64 count, const i64
     const TileColumn tile = find_tile_column(own.block, crop.height, taps.size);
     const int unflipped_x = crop.flip ? (taps.size - 1 - tile.x) : tile.x;
     for (int y = tile.first_y; y < tile.end_y; y += TILE_ROW_STEP) {
-        const Pixel pixel = apply_taps(taps, unflipped_x, crop.corner + y * crop.pitch, 3);
+        const Pixel pixel = apply_taps(taps, unflipped_x, crop.corner + y * crop.pitch, 3, crop.output->fill);
         u8* target = crop.half_done + 3 * (y * taps.size + tile.x);
         for (int channel = 0; channel < 3; channel++) target[channel] = pixel.levels[channel];
     }
@@ -157,7 +173,7 @@ extern "C" __global__ void resize_down(const Crop* crops, i64 count, const i64* 
     const Taps taps = {crop.down_taps, output.height};
     const TileColumn tile = find_tile_column(own.block, output.height, output.width);
     for (int y = tile.first_y; y < tile.end_y; y += TILE_ROW_STEP) {
-        const Pixel pixel = apply_taps(taps, y, crop.half_done + 3 * tile.x, 3 * output.width);
+        const Pixel pixel = apply_taps(taps, y, crop.half_done + 3 * tile.x, 3 * output.width, crop.output->fill);
 #pragma unroll
         for (int channel = 0; channel < 3; channel++) {
             const i64 at = 3 * (y * output.width + tile.x) + channel;

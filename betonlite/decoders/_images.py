@@ -1,4 +1,4 @@
-"""Image decoders. Each only chooses a crop box. The recipe is rendered once later stages have added to it."""
+"""Image decoders. Each only chooses a geometry. The recipe is rendered once later stages have added to it."""
 
 from __future__ import annotations
 
@@ -15,8 +15,8 @@ from .._format.schema import Kind
 from .._kernels.render.crops import random_resized_boxes
 from .._pipeline.abilities import TakesAnySize
 from .._pipeline.context import Context
-from .._pipeline.following import crop_boxes_key
-from .._pipeline.geometry import Size
+from .._pipeline.following import geometry_key
+from .._pipeline.geometry import Geometry, Size
 from .._pipeline.spec import Spec
 from .._pipeline.stage import BranchPoint, RecipeDecoder, Source, StagePlan
 from .._render.images import Images
@@ -77,6 +77,11 @@ class _ImageDecoder(RecipeDecoder):
     def _crop(self, boxes: NDArray[np.int64], context: Context) -> None:
         """Shrink (B, 4) boxes of top, left, height and width in place. Each starts as its whole image."""
 
+    def _draw(self, whole: Recipe, size: Size, context: Context) -> tuple[Recipe, Geometry]:
+        """Return the recipe for a batch and its geometry, given that for the whole images, which this may change."""
+        self._crop(whole.boxes, context)
+        return whole, Geometry(whole.boxes, size)
+
     def _plan(self, source: Source) -> StagePlan:
         self._check()
         images = cast(Images, source.images)
@@ -90,9 +95,9 @@ class _ImageDecoder(RecipeDecoder):
             at_hand = images.read_through(data) if gpu else images.fetch(context.ids, data)
             boxes = np.empty((len(context.ids), 4), np.int64)
             whole_boxes(at_hand.locate(context.ids), boxes)
-            self._crop(boxes, context)
-            context.batch.shared[crop_boxes_key(context.key)] = boxes
-            return Recipe(at_hand, context.ids, boxes, interpolation, np.zeros(len(boxes), bool))
+            whole = Recipe(at_hand, context.ids, boxes, interpolation, np.zeros(len(boxes), bool))
+            recipe, context.batch.shared[geometry_key(context.key)] = self._draw(whole, size, context)
+            return recipe
 
         if gpu is None:
             # Images of several sizes make no batch, so the next stage takes the recipe as it is.
@@ -171,6 +176,8 @@ class CropDecoder(_ImageDecoder):
         self._resize_filter()
 
     def _output_size(self, source: Source) -> Size:
+        if source.batch_shape is not None:
+            return source.batch_shape.size
         return checks.height_and_width("output_size", self.output_size, MAX_SIDE)
 
     def _resize_filter(self) -> str:
@@ -200,7 +207,7 @@ class RandomResizedCropRGBImageDecoder(CropDecoder):
     Args:
         output_size: (height, width), or one side. Like the other arguments, it may be assigned between epochs.
         scale: The range of the crop's share of the image's area.
-        ratio: The range of its width over its height.
+        ratio: The range of its width over its height. With a loader's `buckets`, the bucket's takes its place.
         num_attempts: Boxes to try before taking the largest centred one within `ratio`.
         interpolation: "bilinear" or "bicubic", both antialiased, or "nearest".
         gpu_options: `device` and the other arguments of SimpleRGBImageDecoder.
@@ -234,6 +241,8 @@ class RandomResizedCropRGBImageDecoder(CropDecoder):
         # The ranges may be lists, which the user could change during the epoch. So a copy with tuples is planned.
         frozen = copy.copy(self)
         frozen.scale, frozen.ratio = checks.crop_ranges(self.scale, self.ratio)
+        if aspect_ratio := _aspect_ratio_of_bucket(source):
+            frozen.ratio = (aspect_ratio, aspect_ratio)
         return CropDecoder._plan(frozen, source)
 
     def _crop(self, boxes: NDArray[np.int64], context: Context) -> None:
@@ -248,7 +257,8 @@ class CenterCropRGBImageDecoder(CropDecoder):
     Args:
         output_size: (height, width), or one side. Like the other arguments, it may be assigned between epochs.
         ratio: The square's side is int(ratio x the image's shorter side). 224 / 256 matches torchvision's
-            Resize(256) and CenterCrop(224).
+            Resize(256) and CenterCrop(224). With a loader's `buckets`, the crop has the bucket's shape instead, and is
+            `ratio` times the largest such box.
         interpolation: "bilinear" or "bicubic", both antialiased, or "nearest".
         gpu_options: `device` and the other arguments of SimpleRGBImageDecoder.
     """
@@ -268,7 +278,16 @@ class CenterCropRGBImageDecoder(CropDecoder):
 
     def _crop(self, boxes: NDArray[np.int64], context: Context) -> None:
         sizes = boxes[:, 2:]
-        shorter_sides = sizes.min(axis=1, keepdims=True)
-        sides = np.maximum((float(self.ratio) * shorter_sides).astype(np.int64), 1)
+        largest = sizes.min(axis=1, keepdims=True)
+        if aspect_ratio := _aspect_ratio_of_bucket(context.source):
+            largest = np.minimum(sizes, np.rint(sizes[:, ::-1] * (1 / aspect_ratio, aspect_ratio)))
+        sides = np.maximum((float(self.ratio) * largest).astype(np.int64), 1)
         boxes[:, :2] = (sizes - sides) // 2
         boxes[:, 2:] = sides
+
+
+def _aspect_ratio_of_bucket(source: Source) -> float | None:
+    if source.batch_shape is None or not source.batch_shape.is_bucket:
+        return None
+    height, width = source.batch_shape.size
+    return width / height

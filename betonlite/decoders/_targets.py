@@ -88,16 +88,15 @@ class MaskDecoder(FollowingDecoder):
                 raise _mask_error(source, int(context.ids[at]), masks[at])
             return out.view(dtype)
 
-        return StagePlan(Spec(followed.size, dtype), run, load=[gather_masks.load], needs=followed.crop_boxes_key)
+        return StagePlan(Spec(followed.size, dtype), run, load=[gather_masks.load], needs=followed.geometry_key)
 
     def _checked_fill(self, followed: FollowedPipeline, source: DatasetSource) -> NDArray[np.uint8]:
         """Return the bytes of one fill value."""
-        for stage in followed.stages:
-            if stage.plan.padding_mode == "constant" and self.fill is None:
-                raise ValueError(
-                    f"{source.where}: {stage.name} pads the images of {followed.output!r}. Say what the mask holds "
-                    "there, as MaskDecoder(fill=...) with a label that the loss ignores."
-                )
+        if followed.constant_padder and self.fill is None:
+            raise ValueError(
+                f"{source.where}: {followed.constant_padder} pads the images of {followed.output!r}. Say what the mask "
+                "holds there, as MaskDecoder(fill=...) with a label that the loss ignores."
+            )
         dtype = source.column.schema.dtype
         try:
             return convert(np.reshape(self.fill or 0, 1), dtype).view(np.uint8)
@@ -169,7 +168,7 @@ class BoxesDecoder(FollowingDecoder, VaryingDecoder):
             run,
             load=[gather_padded.load],
             holds_gil=self.as_list,
-            needs=None if followed is None else followed.crop_boxes_key,
+            needs=None if followed is None else followed.geometry_key,
         )
 
 

@@ -37,10 +37,14 @@ class FloatDecoder(_ScalarDecoder):
     _kinds = (Kind.FLOAT,)
 
 
-class SampleIndex(Decoder):
-    """Yields each sample's number in the dataset, as (B, 1) int64. It starts a pipeline of any name, in any file."""
+class FieldlessDecoder(Decoder):
+    """A decoder that reads no field's values, and so may start a pipeline of any name."""
 
     _kinds = tuple(Kind)
+
+
+class SampleIndex(FieldlessDecoder):
+    """Yields each sample's number in the dataset, as (B, 1) int64. It starts a pipeline of any name, in any file."""
 
     def _plan(self, source: DatasetSource) -> StagePlan:
         def run(_: None, context: Context) -> NDArray[np.int64]:

@@ -22,9 +22,10 @@ from ..jpeg.state import JPEG_STATE_ARRAY
 from .canvas import DECLINED, DONE, JOB, Canvas
 from .from_jpeg import decode_for_all_views, empty_region, render_jpeg
 from .from_raw import copy_raw, render_raw
+from .padding import place_axis, store_padding
 from .resize import BAND_ROWS, TILE_BYTES
 from .store import OUTPUT, SPARE_BYTES
-from .taps import MAX_TAPS, resampling_taps, tap_count, taps_bytes
+from .taps import MAX_TAPS, Span, resampling_taps, tap_count, taps_bytes
 
 
 @kernel(
@@ -72,15 +73,17 @@ def render_jobs(jobs: Any, counter: Any, retry: int, outputs: Any, states: Any, 
 @spliced
 def _render_job(job: Record, output: Record, number: int, state: Record, decoded: Region, free: int, end: int) -> int:
     """Render one crop as image `number` of `output`, and return a result as canvas.py describes."""
-    height = output.height
-    width = output.width
     interpolation = output.interpolation
-    vertical_count = tap_count(interpolation, job.box_height, height)
-    horizontal_count = tap_count(interpolation, job.box_width, width)
+    rows, top = place_axis(output, number, 0, Span(job.top, job.top + job.box_height), output.height)
+    columns, left = place_axis(output, number, 1, Span(job.left, job.left + job.box_width), output.width)
+    height = rows.shown.stop - rows.shown.start
+    width = columns.shown.stop - columns.shown.start
+    vertical_count = tap_count(interpolation, rows)
+    horizontal_count = tap_count(interpolation, columns)
     if max(vertical_count, horizontal_count) > MAX_TAPS:
         return DECLINED
 
-    pitch = round_up(3 * width, 16)  # `columns_to_rows` writes 16 bytes of a row at a time.
+    pitch = round_up(3 * output.width, 16)  # `columns_to_rows` writes 16 bytes of a row at a time.
     spare, free = reserve(free, SPARE_BYTES)
     band_rows, free = reserve(free, BAND_ROWS * pitch)
     tile, free = reserve(free, TILE_BYTES)
@@ -90,19 +93,26 @@ def _render_job(job: Record, output: Record, number: int, state: Record, decoded
     if free > end:
         return free
 
-    first_row = number * height
-    if not job.is_jpeg and job.box_height == height and job.box_width == width:
+    first_row = number * output.height
+    if not job.is_jpeg and not output.placements and job.box_height == height and job.box_width == width:
         copy_raw(job, output, first_row, band_rows, spare)
         return DONE
+    column_vectors = pointer(band_columns, np.int16)
+    if height < output.height or width < output.width:
+        store_padding(output, first_row, Span(top, top + height), column_vectors, band_rows, spare)
+    first_column = (output.width - left - width) if job.flip else left
     canvas = Canvas(
-        vertical=resampling_taps(interpolation, job.top, job.box_height, height, vertical_memory),
-        horizontal=resampling_taps(interpolation, job.left, job.box_width, width, horizontal_memory),
+        vertical=resampling_taps(interpolation, rows, vertical_memory),
+        horizontal=resampling_taps(interpolation, columns, horizontal_memory),
+        height=height,
+        width=width,
         tile=pointer(tile, np.int16),
-        band_columns=pointer(band_columns, np.int16),
+        band_columns=column_vectors,
+        shown_columns=column_vectors + 3 * BAND_ROWS * first_column,
         band_rows=band_rows,
         pitch=pitch,
         spare=spare,
-        first_row=first_row,
+        first_row=first_row + top,
     )
     if job.is_jpeg:
         return render_jpeg(job, output, canvas, state, decoded, free, end)

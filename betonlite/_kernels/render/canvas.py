@@ -41,12 +41,15 @@ class Canvas(NamedTuple):
 
     vertical: Taps
     horizontal: Taps
+    height: int  # of the part of the output that shows the crop, and not padding
+    width: int
     tile: Pointer  # TILE_BYTES of int16, for the vertical pass
     band_columns: Pointer  # a resized band, as an int16 vector for each channel of each column
+    shown_columns: Pointer  # the first of those columns that is no padding
     band_rows: Pointer  # the same band, as rows of uint8
     pitch: int  # of `band_rows`
     spare: Pointer  # SPARE_BYTES, for `store_rows`
-    first_row: int  # of this image, counted through the whole batch
+    first_row: int  # that shows the crop, counted through the whole batch
 
 
 @inlined

@@ -39,7 +39,7 @@ def render_jpeg(
     `decoded` is what `decode_for_all_views` made of this JPEG. If that is the empty region, the crop is decoded here.
     """
     frame = state.frame
-    height = output.height
+    height = canvas.height
     must_decode = decoded.bottom == 0
     if must_decode and not _is_accepted(job, state):
         return DECLINED
@@ -48,13 +48,13 @@ def render_jpeg(
     vertical = chroma_vertical = canvas.vertical
     horizontal = chroma_horizontal = canvas.horizontal
     vertical_memory, free = reserve(free, taps_bytes(vertical.per_output, height))
-    horizontal_memory, free = reserve(free, taps_bytes(horizontal.per_output, output.width))
+    horizontal_memory, free = reserve(free, taps_bytes(horizontal.per_output, canvas.width))
     if free > end:
         return free
     if frame.luma_down > frame.chroma_down:
         chroma_vertical = chroma_taps(vertical, height, frame.height, vertical_memory)
     if frame.luma_across == 2:
-        chroma_horizontal = chroma_taps(horizontal, output.width, frame.width, horizontal_memory)
+        chroma_horizontal = chroma_taps(horizontal, canvas.width, frame.width, horizontal_memory)
 
     # The vertical pass leaves each component's columns here, for the horizontal pass.
     luma_width = job.box_width
@@ -111,7 +111,7 @@ def render_jpeg(
                 origin = chroma_origin + plane * region.chroma_gap
                 chroma_plane = Plane(origin, region.chroma_pitch, chroma_width, is_cold=False)
                 resize_down(chroma_plane, chroma_vertical, top, rows, canvas.tile, chroma_columns + plane * columns_gap)
-            resize_across(luma, chroma, columns_gap, colour_space, output.width, job.flip, canvas.band_columns)
+            resize_across(luma, chroma, columns_gap, colour_space, canvas.width, job.flip, canvas.shown_columns)
             store_band(output, canvas, top, rows)
     return DONE
 

@@ -68,9 +68,9 @@ def render_raw(job: Record, output: Record, canvas: Canvas, free: int, end: int)
     pixel_step = 3 * BAND_ROWS
     red = Channel(columns + (-job.left * pixel_step), pixel_step, canvas.horizontal)
     green = Channel(red.columns + BAND_ROWS, pixel_step, canvas.horizontal)
-    for top in range(0, output.height, BAND_ROWS):
-        rows = min(BAND_ROWS, output.height - top)
+    for top in range(0, canvas.height, BAND_ROWS):
+        rows = min(BAND_ROWS, canvas.height - top)
         resize_down(source, canvas.vertical, top, rows, canvas.tile, columns)
-        resize_across(red, green, BAND_ROWS, RGB, output.width, job.flip, canvas.band_columns)
+        resize_across(red, green, BAND_ROWS, RGB, canvas.width, job.flip, canvas.shown_columns)
         store_band(output, canvas, top, rows)
     return DONE

@@ -24,6 +24,8 @@ OUTPUT = np.dtype(
         ("element", "i8"),  # UINT8, FLOAT32, FLOAT16 or BFLOAT16
         ("interpolation", "i8"),  # one of the constants in taps.py
         ("is_streamed", "i8"),  # whether to write past the caches, which spares reading each cache line first
+        ("placements", "i8"),  # the address of the table that padding.py describes, or 0 if each crop fills its image
+        ("fill", "i8"),  # the colour of the padding, with R, G and B in its lowest three bytes
         # A float is (level - mean) x scale. Each of these holds the values for R, G and B, repeated.
         ("means", "f4", PERIOD),
         ("scales", "f4", PERIOD),

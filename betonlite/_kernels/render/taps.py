@@ -27,6 +27,16 @@ class Span(NamedTuple):
     stop: int
 
 
+class Axis(NamedTuple):
+    """How one axis is resized: source[start:start + length] becomes `size` values, of which `shown` are wanted."""
+
+    start: int
+    length: int
+    size: int
+    shown: Span
+    readable: Span  # This part of the source is at hand. It holds all that the wanted values are made of.
+
+
 class Taps(NamedTuple):
     """The filter for one axis.
 
@@ -43,11 +53,12 @@ class Taps(NamedTuple):
 
 
 @inlined
-def tap_count(interpolation: int, length: int, size: int) -> int:
-    """Return the taps that each output needs, when `length` source values are resized to `size`."""
-    if interpolation == NEAREST or length == size:
+def tap_count(interpolation: int, axis: Axis) -> int:
+    """Return the taps that each output needs."""
+    if interpolation == NEAREST or axis.length == axis.size:
         return 1
-    return min(math.ceil(2 * _radius(interpolation, length, size)), length)
+    radius = _radius(interpolation, axis.length, axis.size)
+    return min(math.ceil(2 * radius), axis.readable.stop - axis.readable.start)
 
 
 @inlined
@@ -70,27 +81,32 @@ def _pack_weight(weight: int) -> int:
 
 
 @internal
-def resampling_taps(interpolation: int, start: int, length: int, size: int, memory: Pointer) -> Taps:
-    """Return the taps that resize source[start:start + length] to `size` values. `memory` has `taps_bytes`."""
-    count = tap_count(interpolation, length, size)
+def resampling_taps(interpolation: int, axis: Axis, memory: Pointer) -> Taps:
+    """Return the taps of the outputs that are shown. `memory` has `taps_bytes` for those."""
+    start, length, size, shown, readable = axis
+    count = tap_count(interpolation, axis)
     scale = length / size
+    outputs = shown.stop - shown.start
     firsts = pointer(memory, np.int32)
-    weights = firsts + size
+    weights = firsts + outputs
+    # At the ends the taps slide inwards, so that all `count` of them can be read.
+    lowest = readable.start - start
+    highest = readable.stop - start - count
     if count == 1:
         centre = scale / 2
-        for output in range(size):
-            firsts[output] = start + min(int(centre), length - 1)
-            weights[output] = _pack_weight(_ONE)
+        for output in range(-shown.start, outputs):
+            if output >= 0:
+                firsts[output] = start + min(max(int(centre), lowest), highest)
+                weights[output] = _pack_weight(_ONE)
             centre += scale  # Pillow adds rather than multiplies, which decides how ties fall.
-        return Taps(firsts, weights, count, start, start + length)
+        return Taps(firsts, weights, count, readable.start, readable.stop)
 
-    running_sums = pointer(weights + size * count, np.float32)
+    running_sums = pointer(weights + outputs * count, np.float32)
     radius = _radius(interpolation, length, size)
     step = 1 / max(scale, 1.0)  # from one source value to the next, in the filter's own units
-    for output in range(size):
-        centre = (output + 0.5) * scale
-        # At the ends the taps slide inwards, so that all `count` of them lie inside the source.
-        first = min(max(int(centre - radius + 0.5), 0), length - count)
+    for output in range(outputs):
+        centre = (shown.start + output + 0.5) * scale
+        first = min(max(int(centre - radius + 0.5), lowest), highest)
         offset = (first + 0.5 - centre) * step
         total = 0.0
         for tap in range(count):
@@ -105,7 +121,7 @@ def resampling_taps(interpolation: int, start: int, length: int, size: int, memo
             offset += step
         firsts[output] = start + first
         _quantise(running_sums, count, weights + output * count)
-    return Taps(firsts, weights, count, start, start + length)
+    return Taps(firsts, weights, count, readable.start, readable.stop)
 
 
 @inlined
