@@ -60,6 +60,7 @@ nav:
       - guides/inspect.md
       - guides/order.md
       - guides/mixtures.md
+      - guides/aspect-ratio.md
       - guides/masks-and-boxes.md
       - guides/variable-length.md
       - guides/external-input.md
@@ -68,6 +69,7 @@ nav:
       - guides/own-transforms.md
       - guides/jpeg-distortion.md
   - Train:
+      - guides/recipes.md
       - guides/resume.md
       - guides/ranks.md
       - guides/frameworks.md
