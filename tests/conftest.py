@@ -1,3 +1,5 @@
+import dataclasses
+import gc
 import os
 import sys
 
@@ -7,10 +9,43 @@ from emulation import emulating
 from helpers import LOOPBACK, SHARED, picture, write
 
 from betonlite._render import cpu
+from betonlite._writing import filling
 from betonlite.fields import IntField, RGBImageField
 
-# For the scripts that tests start. Two tests run at once, and torch's threads would spin for each other's cores.
+# Several tests run at once, and torch's threads would spin for each other's cores, also in the scripts that tests start.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
+torch.set_num_threads(1)
+# These files take longest, so they start first, and no worker is left to finish one alone.
+SLOWEST = ["test_manual", "test_kernels", "test_framework_examples", "test_safety", "test_examples", "test_writer"]
+# The tests in these folders are about the writer and its processes.
+WITH_WRITER_PROCESSES = {"writing", "format", "fields", "compat"}
+
+
+def pytest_collection_modifyitems(items):
+    items.sort(key=lambda item: SLOWEST.index(item.path.stem) if item.path.stem in SLOWEST else len(SLOWEST))
+    gc.freeze()  # The frameworks' modules would otherwise make each collection take a third of a second.
+
+
+@pytest.fixture(scope="session", autouse=True)
+def builds_shared_by_workers(tmp_path_factory):
+    own = tmp_path_factory.getbasetemp()
+    os.environ["TEST_BUILDS"] = str(own.parent if "PYTEST_XDIST_WORKER" in os.environ else own)
+
+
+@pytest.fixture(scope="module", autouse=True)
+def one_writer_needs_no_fork(request):
+    """Forking a process of this size takes longer than most tests do, so a lone worker's job is done in place."""
+    encoded_chunks = filling.encoded_chunks
+
+    def in_place(encoder, tasks, num_workers, start_method):
+        if num_workers == 1 and start_method is None:
+            encoder = dataclasses.replace(encoder, is_for_shard=True)
+        return encoded_chunks(encoder, tasks, num_workers, start_method)
+
+    with pytest.MonkeyPatch.context() as patch:
+        if request.path.parent.name not in WITH_WRITER_PROCESSES:
+            patch.setattr(filling, "encoded_chunks", in_place)
+        yield
 
 
 @pytest.fixture

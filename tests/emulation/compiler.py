@@ -1,5 +1,7 @@
 import atexit
 import functools
+import hashlib
+import os
 import shutil
 import subprocess
 import sys
@@ -19,9 +21,15 @@ def build(source, *options):
     if sys.platform != "linux" or not shutil.which("g++"):
         pytest.skip("needs g++ on Linux")
     out = Path(tempfile.mkdtemp(dir=_folder)) / "built"
+    # Within one run of the tests, each text is compiled once. Every caller gets a copy, with globals of its own.
+    key = hashlib.sha256(repr((source, options)).replace(str(_folder), "").encode()).hexdigest()
+    shared = Path(os.environ.get("TEST_BUILDS", _folder), key)
+    if shared.exists():
+        return str(shutil.copy(shared, out))
     command = ["g++", "-std=c++17", "-O2", "-ffp-contract=off", f"-I{HERE}", *options, "-xc++", "-", "-o", out]
     result = subprocess.run(command, input=source, capture_output=True, text=True)
     assert result.returncode == 0, result.stderr
+    os.replace(shutil.copy(out, f"{shared}.{os.getpid()}"), shared)
     return str(out)
 
 

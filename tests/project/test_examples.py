@@ -1,6 +1,9 @@
+import contextlib
+import io
 import re
-import subprocess
+import runpy
 import sys
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -10,10 +13,11 @@ from betonlite.fields import IntField, RGBImageField
 
 
 def run(name, *arguments):
-    command = [sys.executable, ROOT / "examples" / name, *map(str, arguments)]
-    result = subprocess.run(command, capture_output=True, text=True)
-    assert result.returncode == 0, result.stderr
-    return result.stdout
+    """Run an example as __main__. A process of its own would spend longer on its imports than on the example."""
+    printed = io.StringIO()
+    with mock.patch.object(sys, "argv", [name, *map(str, arguments)]), contextlib.redirect_stdout(printed):
+        runpy.run_path(str(ROOT / "examples" / name), run_name="__main__")
+    return printed.getvalue()
 
 
 def figures(name, output):

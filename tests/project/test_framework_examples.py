@@ -11,8 +11,6 @@ from pathlib import Path
 import pytest
 from helpers import LOOPBACK, ROOT
 
-pytestmark = pytest.mark.xdist_group("launcher")
-
 # For each example: its checkpoints, and after how many steps of an epoch of four each is saved.
 CHECKPOINTS = {
     "lightning": {"step=4.ckpt": 4, "step=6.ckpt": 6, "epoch=0.ckpt": 4},

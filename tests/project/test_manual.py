@@ -40,7 +40,6 @@ for line in sys.stdin:
     else:
         print({END_OF_PAGE!r}, "passed")
 """
-pytestmark = pytest.mark.xdist_group("manual")
 
 
 def run(*command, **options):
