@@ -12,7 +12,7 @@ from betonlite._render import cpu
 from betonlite._writing import filling
 from betonlite.fields import IntField, RGBImageField
 
-# Several tests run at once, and torch's threads would spin for each other's cores, also in the scripts that tests start.
+# Several tests run at once, and torch's threads would spin for each other's cores. The variable reaches scripts.
 os.environ.setdefault("OMP_NUM_THREADS", "1")
 torch.set_num_threads(1)
 # These files take longest, so they start first, and no worker is left to finish one alone.

@@ -49,7 +49,7 @@ class ImageGeometry(NamedTuple):
                 f"boxes has the shape {tuple(given.shape)}. Give (N, 4) and the number of their sample in the batch, "
                 "or (B, N, 4) for all its samples."
             )
-        corners = (given.unflatten(-1, (2, 2)) - offset) / scale
+        corners = (given.reshape(*given.shape[:-1], 2, 2) - offset) / scale
         corners = torch.where(flip, size - corners.flip(-2), corners)
         result = torch.minimum(corners.clamp(min=0), size).flatten(-2)
         return result if isinstance(boxes, torch.Tensor) else result.numpy()

@@ -12,8 +12,10 @@ import numpy as np
 import PIL.features
 import torch
 from numpy.typing import NDArray
+from PIL import Image
 
 from .._render.images import InMemoryImages
+from .._render.placement import place
 from .._render.recipe import INTERPOLATIONS, Recipe
 from .._render.renderer import Renderer, View
 from .._runtime.parallel import run_serially
@@ -33,6 +35,9 @@ from ._transfer import allocate, side_stream, working_on
 _OUTPUT_SIZE = (56, 72)  # This is a height and a width.
 # Each box is a top, left, height and width. The first is shrunk, the second keeps its size, and the third is enlarged.
 _BOXES = ((0, 0, HEIGHT, WIDTH), (37, 55, *_OUTPUT_SIZE), (90, 101, 41, 56))
+# One more view resizes each image to this top, left, height and width, which overhang the output and leave padding.
+_RECTANGLE = (-9, 11, 70, 50)
+_FILL = (3, 140, 250)
 _NVJPEG_REPEATS = 5  # The GPU-hybrid backend decodes batches of over 50 JPEGs in another way.
 _ADVICE = "Update the NVIDIA driver{}, or decode with device='cpu'."
 _checking = threading.Lock()
@@ -176,6 +181,10 @@ def _run_trial(
         batch = allocate((count, *_OUTPUT_SIZE, 3), torch.uint8, options.device)
         views.append(View(Recipe(images, ids, boxes, interpolation, flips), batch, torch.uint8))
 
+    is_padded_too = make_renderer is RawRenderer  # Every renderer ends with the same resize.
+    if is_padded_too:
+        views.append(_padded_view(Recipe(images, ids, boxes, "bilinear", flips), options.device))
+
     tally = Tally()
     resources = Resources(options, batch_size=count, slots=SlotPool(options.device), cache=None, note_route=tally.add)
     renderer = make_renderer(resources, images.locate(ids))
@@ -188,7 +197,27 @@ def _run_trial(
 
     # Both of these have the shape (images, views, height, width, 3).
     expected = np.array([[from_pillow(number, name) for name in interpolations] for number in range(count)], np.int16)
+    if is_padded_too:
+        padded = [_padded_by_pillow(generated[ids[number]].decoded, flips[number]) for number in range(count)]
+        expected = np.concatenate([expected, np.array(padded, np.int16)[:, None]], axis=1)
     rendered = np.stack([view.images.cpu().numpy() for view in views], axis=1)
     distances = np.abs(rendered - expected).reshape(count, -1)
     distances[declined] = 0
     return _Trial([kinds[sample] for sample in ids], distances, tally.routes, len(declined))
+
+
+def _padded_view(recipe: Recipe, device: torch.device) -> View:
+    count = len(recipe.ids)
+    whole_boxes = np.tile(np.array([0, 0, HEIGHT, WIDTH], np.int64), (count, 1))
+    rectangles = np.tile(np.array(_RECTANGLE, np.int64), (count, 1))
+    boxes, placement = place(whole_boxes, rectangles, _OUTPUT_SIZE, INTERPOLATIONS[recipe.interpolation], _FILL)
+    batch = allocate((count, *_OUTPUT_SIZE, 3), torch.uint8, device)
+    return View(recipe._replace(boxes=boxes, placement=placement), batch, torch.uint8)
+
+
+def _padded_by_pillow(image: Image.Image, is_flipped: bool) -> NDArray[np.uint8]:
+    top, left, height, width = _RECTANGLE
+    resized = resize_in_two_passes(image, (0, 0, HEIGHT, WIDTH), (height, width), "bilinear")
+    output = Image.new("RGB", _OUTPUT_SIZE[::-1], _FILL)
+    output.paste(Image.fromarray(resized), (left, top))
+    return np.asarray(output)[:, ::-1] if is_flipped else np.asarray(output)

@@ -33,7 +33,7 @@ FILL = (124, 3, 250)
 SIZES = [(37, 150), (150, 41), (96, 128), (200, 200), (1, 30), (64, 80), (301, 257), (17, 6)]
 DECODERS = {
     "letterbox": lambda **more: ResizePadRGBImageDecoder((64, 80), fill=FILL, pad_evenly=True, **more),
-    "jitter": lambda **more: ResizePadRGBImageDecoder((70, 53), (0.1, 3), FILL, flip_prob=0.5, **more),
+    "jitter": lambda **more: ResizePadRGBImageDecoder((70, 53), (0.3, 3), FILL, flip_prob=0.5, **more),
     "crop": lambda **more: RandomCropRGBImageDecoder((48, 90), fill=FILL, **more),
     "resize and crop": lambda **more: RandomCropRGBImageDecoder(60, (20, 200), fill=FILL, flip_prob=0.5, **more),
     "cover": lambda **more: RandomCropRGBImageDecoder((33, 100), "cover", **more),
