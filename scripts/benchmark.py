@@ -16,6 +16,7 @@ from benchmarking.bucket.report import report as report_bucket
 from benchmarking.contestants import MODULES, WORKLOADS, build
 from benchmarking.data import BATCH, Setting, find_photos
 from benchmarking.isolation import Isolated
+from benchmarking.published import contestants as published
 from benchmarking.racing import is_installed, race, verdict
 
 
@@ -154,7 +155,7 @@ def main() -> None:
     # Numba is imported.
     from betonlite._util.cores import usable_cores
 
-    parts = [*WORKLOADS, *recipes.TARGETS, *OTHER_PARTS, "bucket"]
+    parts = [*WORKLOADS, *recipes.TARGETS, *published.TARGETS, *OTHER_PARTS, "bucket"]
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("photos", type=Path, help="a folder with JPEG photos anywhere below it")
     parser.add_argument("--only", nargs="+", choices=parts, default=parts, metavar="PART", help=", ".join(parts))
@@ -179,6 +180,8 @@ def main() -> None:
                 race(build, part, WORKLOADS[part], setting, options.rounds)
             elif part in recipes.TARGETS:
                 race(recipes.build, part, recipes.TARGETS[part], setting, options.rounds)
+            elif part in published.TARGETS:
+                race(published.build, part, published.TARGETS[part], setting, options.rounds)
             elif part == "bucket":
                 report_bucket(setting, options.rounds, options.bucket_python)
             else:

@@ -25,6 +25,8 @@ MODULES = {
     "DALI": "nvidia.dali",
     "torchvision": "torchvision",
     "Pillow": "PIL",
+    "OpenCV": "cv2",
+    "timm": "timm",
 }
 # These are the peers of each workload, and the ratio to their rate that betonlite aims for.
 WORKLOADS: dict[str, dict[str, float]] = {
