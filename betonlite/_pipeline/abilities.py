@@ -57,11 +57,13 @@ class GeometryPlan:
         draw: Returns the geometry for a batch. Of the context it may use only `ids` and `uniform`, because masks and
             boxes call it too, and must get the same result.
         padding_mode: How it fills a window that overhangs the image. It is None if no window can.
+        may_flip: Whether it can mirror an image, or turn it upside down.
     """
 
     size: Size
     draw: Callable[[Context], Geometry]
     padding_mode: str | None = None
+    may_flip: bool = False
 
 
 class MovesPixels:

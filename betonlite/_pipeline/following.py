@@ -61,6 +61,13 @@ class FollowedPipeline:
         return next((stage.name for stage in self.stages if stage.plan.padding_mode == "constant"), None)
 
     @property
+    def flipper(self) -> str | None:
+        """The name of its first stage that may flip an image, if any does."""
+        if getattr(self.decoder, "flip_prob", 0):
+            return self.decoder._name
+        return next((stage.name for stage in self.stages if stage.plan.may_flip), None)
+
+    @property
     def size(self) -> Size:
         """The (height, width) of its images at the end."""
         return self.stages[-1].plan.size if self.stages else self.crop_size

@@ -26,9 +26,13 @@ _SIGNED = {torch.uint16: torch.int16, torch.uint32: torch.int32, torch.uint64: t
 class _Flip(Transform, HasGeometry):
     _axis: ClassVar[int]
 
+    @property
     @abc.abstractmethod
+    def _probability(self) -> float: ...
+
     def _choose(self, context: Context) -> NDArray[np.bool_]:
         """Return (B,) for whether each image is flipped."""
+        return context.uniform(1)[:, 0] < self._probability
 
     def _plan_geometry(self, size: Size) -> GeometryPlan:
         def draw(context: Context) -> Geometry:
@@ -36,7 +40,7 @@ class _Flip(Transform, HasGeometry):
             flips[:, self._axis] = self._choose(context)
             return Geometry(whole_windows(size, len(flips)), size, flips)
 
-        return GeometryPlan(size, draw)
+        return GeometryPlan(size, draw, may_flip=self._probability > 0)
 
     def _flip_by_indexing(self, batch: Any, context: Context) -> Any:
         chosen = np.flatnonzero(self._choose(context))
@@ -64,8 +68,9 @@ class RandomHorizontalFlip(_Flip):
     def __init__(self, flip_prob: float = 0.5, *, p: float | None = None) -> None:
         self.flip_prob = checks.number("flip_prob", flip_prob, 0, 1) if p is None else checks.number("p", p, 0, 1)
 
-    def _choose(self, context: Context) -> NDArray[np.bool_]:
-        return context.uniform(1)[:, 0] < self.flip_prob
+    @property
+    def _probability(self) -> float:
+        return self.flip_prob
 
     def _plan(self, spec: Spec, source: Source) -> StagePlan:
         spec.check_image()
@@ -87,8 +92,9 @@ class RandomVerticalFlip(_Flip):
     def __init__(self, p: float = 0.5) -> None:
         self.p = checks.number("p", p, 0, 1)
 
-    def _choose(self, context: Context) -> NDArray[np.bool_]:
-        return context.uniform(1)[:, 0] < self.p
+    @property
+    def _probability(self) -> float:
+        return self.p
 
     def _plan(self, spec: Spec, source: Source) -> StagePlan:
         spec.check_image()
