@@ -20,6 +20,7 @@ from numba import types
 
 from ..base.jit import inlined, kernel
 from ..base.pointers import Pointer, Record, claim_next, copy_bytes, pointer, start_of
+from .spans import Shown, find_shown, span_of
 
 HEADER = np.dtype([("height", "<u2"), ("width", "<u2"), ("runs", "<u4")])
 _HEADER_BYTES = HEADER.itemsize
@@ -34,6 +35,7 @@ MASK = np.dtype(
         ("fault", "i8"),  # set by the kernel if the bytes are no such mask
     ]
 )
+_PIXELS_FOR_A_RUN = 8  # Filling one run takes about as long as picking this many values.
 _PICKS = types.int64[:, ::1]
 
 
@@ -60,6 +62,7 @@ def gather_masks(masks: Any, rows: Any, columns: Any, fill: Any, out: Any, count
         mask = masks[number]
         stored = pointer(mask.address, np.uint8)
         own_columns = start_of(columns) + number * out_width
+        shown = find_shown(own_columns, out_width)
         mask.fault = not _has_expected_size(mask, len(fill))
         if not mask.fault:
             for y in range(out_height):
@@ -67,7 +70,7 @@ def gather_masks(masks: Any, rows: Any, columns: Any, fill: Any, out: Any, count
                 row = rows[number, y]
                 if y > 0 and row == rows[number, y - 1]:  # Enlarging a mask repeats its rows.
                     copy_bytes(line, line + (-pitch), pitch)
-                elif not _gather_row(stored, row, own_columns, fill, line, out_width):
+                elif not _gather_row(stored, row, own_columns, shown, fill, line, out_width):
                     mask.fault = True
         number = claim_next(start_of(counter))
 
@@ -93,7 +96,9 @@ def _has_expected_size(mask: Record, value_bytes: int) -> bool:
 
 
 @inlined
-def _gather_row(stored: Pointer, row: int, columns: Pointer, fill: Any, line: Pointer, count: int) -> bool:
+def _gather_row(
+    stored: Pointer, row: int, columns: Pointer, shown: Shown, fill: Any, line: Pointer, count: int
+) -> bool:
     """Copy the values at `count` `columns` of one row to `line`. Returns False if the row's runs are invalid.
 
     `_has_expected_size` has passed, so the arrays of the body lie inside the stored bytes.
@@ -101,10 +106,12 @@ def _gather_row(stored: Pointer, row: int, columns: Pointer, fill: Any, line: Po
     header = _read_header(stored)
     body = stored + _HEADER_BYTES
     value_bytes = len(fill)
-    if row < 0 or header.runs == 0:
+    if row < 0:
+        _fill_values(line, 0, count, start_of(fill), value_bytes)
+        return True
+    if header.runs == 0:
         for x in range(count):
-            is_padding = row < 0 or columns[x] < 0
-            value = start_of(fill) if is_padding else body + (row * header.width + columns[x]) * value_bytes
+            value = start_of(fill) if columns[x] < 0 else body + (row * header.width + columns[x]) * value_bytes
             _copy_value(line, x, value, value_bytes)
         return True
 
@@ -117,6 +124,17 @@ def _gather_row(stored: Pointer, row: int, columns: Pointer, fill: Any, line: Po
         return False
     if run_ends[stop_run - 1] != header.width:
         return False
+
+    if shown.is_ordered and (stop_run - first_run) * _PIXELS_FOR_A_RUN <= count:
+        _fill_values(line, 0, shown.start, start_of(fill), value_bytes)
+        _fill_values(line, shown.stop, count, start_of(fill), value_bytes)
+        for run in range(first_run, stop_run):
+            run_start = run_ends[run - 1] if run > first_run else 0
+            if run_ends[run] < run_start:
+                return False
+            start, stop = span_of(shown, columns, run_start, run_ends[run])
+            _fill_values(line, start, stop, values + run * value_bytes, value_bytes)
+        return True
 
     # The columns mostly rise or fall, so the run that holds one is near the run that held the last.
     run = first_run
@@ -134,6 +152,25 @@ def _gather_row(stored: Pointer, row: int, columns: Pointer, fill: Any, line: Po
         value = values + run * value_bytes if column >= 0 else start_of(fill)
         _copy_value(line, x, value, value_bytes)
     return True
+
+
+@inlined
+def _fill_values(line: Pointer, start: int, stop: int, value: Pointer, value_bytes: int) -> None:
+    """Set the columns from `start` up to `stop` to one value. Each size has its own loop, which LLVM vectorises."""
+    if value_bytes == 1:
+        _fill(line, start, stop, value[0])
+    elif value_bytes == 2:
+        _fill(pointer(line, np.int16), start, stop, pointer(value, np.int16)[0])
+    elif value_bytes == 4:
+        _fill(pointer(line, np.int32), start, stop, pointer(value, np.int32)[0])
+    else:
+        _fill(pointer(line, np.int64), start, stop, pointer(value, np.int64)[0])
+
+
+@inlined
+def _fill(line: Pointer, start: int, stop: int, value: int) -> None:
+    for x in range(start, stop):
+        line[x] = value
 
 
 @inlined
