@@ -17,7 +17,7 @@ from .._dataset.opening import open_index
 from .._dataset.versions import history
 from .._dataset.versions.index import ColumnEntry, Index
 from .._format.encoded_chunk import ImageChange, Stored
-from .._format.schema import TARGET_KINDS, FieldSchema, Kind
+from .._format.schema import BOX_KINDS, TARGET_KINDS, FieldSchema, Kind
 from .._storage.folder import Folder
 from .._util.lossless import as_array, is_tensor
 from .._writing.fields import checked_fields
@@ -161,7 +161,7 @@ def _entries_for(
 
 
 def _with_image_sizes(values: Iterable[Any], dataset: Dataset, image: str, schema: FieldSchema) -> Iterator[Any]:
-    if schema.kind == Kind.BOXES and has_shrunk_images(dataset):
+    if schema.kind in BOX_KINDS and has_shrunk_images(dataset):
         warnings.warn(
             f"{dataset.path}: its images were shrunk, and {schema.name!r} is taken to be in the stored pixels. "
             "Reader.shapes gives their sizes.",

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from .._format.column import Column
 from .._format.errors import RESTORE_ADVICE
+from .._format.instances import unpack_instances
 from .._format.masks_and_boxes import BOX, unpack_mask
 from .._format.schema import ARRAY_KINDS, SCALAR_KINDS, FieldSchema, Kind
 from ..errors import SampleError
@@ -87,6 +88,8 @@ def _parse(data: NDArray[np.uint8], schema: FieldSchema) -> Any:
     if schema.kind == Kind.BOXES:
         boxes = data.view(BOX)
         return {"boxes": boxes["corners"].copy(), "labels": boxes["label"].copy()}
+    if schema.kind == Kind.INSTANCES:
+        return unpack_instances(data.tobytes())
     shape = (-1, *schema.shape) if schema.kind == Kind.RAGGED else schema.shape
     stored = data.view(schema.dtype).reshape(shape)
     return stored.astype(schema.dtype.newbyteorder("="))  # This makes a copy, in this machine's byte order.

@@ -25,13 +25,13 @@ def resize_mask(mask: NDArray[Any], size: tuple[int, int]) -> NDArray[Any]:
     """Resize an (H, W) mask to `size`, which is (height, width). Each new pixel takes the value under its centre."""
     old_height, old_width = mask.shape
     height, width = size
-    rows = _under_centres(old_height, height)
-    columns = _under_centres(old_width, width)
+    rows = under_centres(old_height, height)
+    columns = under_centres(old_width, width)
     resized: NDArray[Any] = mask[np.ix_(rows, columns)]
     return resized
 
 
-def _under_centres(old_length: int, new_length: int) -> NDArray[Any]:
+def under_centres(old_length: int, new_length: int) -> NDArray[Any]:
     """Return the old pixel under the centre of each new one. That is floor((n + 0.5) * old / new), in integers."""
     return ((2 * np.arange(new_length) + 1) * old_length) // (2 * new_length)
 

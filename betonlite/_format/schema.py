@@ -32,6 +32,7 @@ class Kind(enum.IntEnum):
     RAGGED = 257
     MASK = 258
     BOXES = 259
+    INSTANCES = 260
 
     @property
     def type_id(self) -> int:
@@ -44,7 +45,8 @@ _DESCRIBED_KINDS = {kind.name.lower(): kind for kind in Kind if kind > Kind.CUST
 # A scalar is its own cell. An array's cell is a pointer, and the cell of a bytes kind is a pointer and a size.
 SCALAR_KINDS = (Kind.FLOAT, Kind.INT)
 ARRAY_KINDS = (Kind.ARRAY, Kind.TENSOR)
-TARGET_KINDS = (Kind.MASK, Kind.BOXES)  # These lie on the pixels of an image.
+TARGET_KINDS = (Kind.MASK, Kind.BOXES, Kind.INSTANCES)  # These lie on the pixels of an image.
+BOX_KINDS = (Kind.BOXES, Kind.INSTANCES)  # These hold coordinates, which do not show the size of their image.
 BYTES_KINDS = (Kind.BYTES, Kind.JSON, *_DESCRIBED_KINDS.values())
 _CELLS: dict[Kind, np.dtype[Any]] = {
     Kind.FLOAT: np.dtype("<f8"),
@@ -70,7 +72,7 @@ class FieldSchema:
         dtype: The dtype of the elements of an array, a mask or a ragged array. For a custom field, that of its cell.
         shape: The shape of an array, or of each item of a ragged array.
         arguments: For a custom field, the 1,024 bytes that its class stores in its descriptor.
-        image: For a mask or boxes, the name of the field on whose pixels they lie. It is empty if that is not known.
+        image: For a target, the name of the field on whose pixels it lies. It is empty if that is not known.
     """
 
     name: str
@@ -181,7 +183,7 @@ def _from_array_arguments(arguments: bytes, name: str, kind: Kind) -> FieldSchem
 
 
 def _description(field: FieldSchema) -> bytes:
-    """Pack the arguments that say what a bytes field holds: text, ragged arrays, masks or boxes."""
+    """Pack the arguments that say what a bytes field holds: text, ragged arrays, masks, boxes or instances."""
     described = {"holds": field.kind.name.lower(), "dtype": field.dtype.str, "shape": field.shape, "image": field.image}
     text = _DESCRIPTION_MARK + json.dumps(described).encode()
     if len(text) > _MAX_DESCRIPTION_BYTES:

@@ -15,7 +15,7 @@ from .._dataset.single_file import SalvagedDataset
 from .._format.column import Column
 from .._format.encoded_chunk import Stored, StoredImage
 from .._format.jpeg import inspect_jpeg, up_to_its_end
-from .._format.schema import SCALAR_KINDS, FieldSchema, Kind
+from .._format.schema import BOX_KINDS, SCALAR_KINDS, FieldSchema, Kind
 from ..errors import FormatError, SampleError
 from ..fields._base import BuiltInField, Field
 
@@ -179,4 +179,4 @@ def _check_distinct_fields(datasets: Sequence[Dataset]) -> None:
 
 def _has_boxes_without_image(dataset: Dataset) -> bool:
     schemas = (column.schema for column in dataset.columns.values())
-    return any(schema.kind == Kind.BOXES and not schema.image for schema in schemas)
+    return any(schema.kind in BOX_KINDS and not schema.image for schema in schemas)

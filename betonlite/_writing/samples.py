@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ..errors import SampleError
-from ..fields import BoxesField, Field, JSONField, NDArrayField, RaggedField
+from ..fields import BoxesField, Field, InstancesField, JSONField, NDArrayField, RaggedField
 
 
 def split_sample(sample: Any, fields: Mapping[str, Field], path: str, number: int) -> Sequence[Any]:
@@ -44,7 +44,7 @@ def split_sample(sample: Any, fields: Mapping[str, Field], path: str, number: in
 def _is_bare_value(sample: Any, name: str, field: Field) -> bool:
     """Return whether `sample` is itself the value of the only field, rather than a container that holds the value."""
     if isinstance(sample, Mapping):
-        return isinstance(field, JSONField) and list(sample) != [name]
+        return isinstance(field, JSONField | InstancesField) and list(sample) != [name]
     if not isinstance(sample, list):
         return not isinstance(sample, tuple)  # A tuple is always a container.
     if len(sample) != 1 or isinstance(field, JSONField):

@@ -9,12 +9,14 @@ from ._images import (
     ResizeRGBImageDecoder,
     SimpleRGBImageDecoder,
 )
+from ._instances import COCO_FLIP_PAIRS, InstancesDecoder
 from ._placing import RandomCropRGBImageDecoder, ResizePadRGBImageDecoder
 from ._targets import BoxesDecoder, MaskDecoder
 from ._values import BytesDecoder, FloatDecoder, IntDecoder, NDArrayDecoder, SampleIndex
 from ._varying import RaggedDecoder, TextDecoder
 
 __all__ = [
+    "COCO_FLIP_PAIRS",
     "Boxes",
     "BoxesDecoder",
     "BytesDecoder",
@@ -22,6 +24,7 @@ __all__ = [
     "FloatDecoder",
     "GeometryDecoder",
     "ImageGeometry",
+    "InstancesDecoder",
     "IntDecoder",
     "MaskDecoder",
     "NDArrayDecoder",

@@ -30,7 +30,7 @@ class FollowingDecoder(Decoder):
     follows: str | bool
 
     def _plan_following(self, source: DatasetSource) -> FollowedPipeline | None:
-        output = followed_output(_checked(self.follows), source.column.schema, source.dataset, source.pipelines)
+        output = followed_output(checked_follows(self.follows), source.column.schema, source.dataset, source.pipelines)
         if output is not None:
             return follow(output, source)
         if self.follows is True:
@@ -38,7 +38,7 @@ class FollowingDecoder(Decoder):
         return None
 
 
-def _checked(follows: str | bool) -> str | bool:
+def checked_follows(follows: str | bool) -> str | bool:
     if not isinstance(follows, str | bool):
         raise TypeError(f"follows must be the name of an image pipeline, True or False, not {follows!r}.")
     return follows
@@ -56,7 +56,7 @@ class MaskDecoder(FollowingDecoder):
     _kinds = (Kind.MASK,)
 
     def __init__(self, follows: str | bool = True, *, fill: float | None = None) -> None:
-        self.follows = _checked(follows)
+        self.follows = checked_follows(follows)
         self.fill = fill
 
     def _plan(self, source: DatasetSource) -> StagePlan:
@@ -138,13 +138,13 @@ class BoxesDecoder(FollowingDecoder, VaryingDecoder):
 
     def __init__(self, follows: str | bool = True, *, as_list: bool = False, length: int | None = None) -> None:
         super().__init__(as_list=as_list, length=length)
-        self.follows = _checked(follows)
+        self.follows = checked_follows(follows)
 
     def _plan(self, source: DatasetSource) -> StagePlan:
         read = self._plan_reading(source, BOX.itemsize)
         followed = self._plan_following(source)
         if followed is not None:
-            _check_no_objects_are_copied(followed, source)
+            check_no_objects_are_copied(followed, source)
 
         def run(_: None, context: Context) -> Any:
             rows, lengths = read(context)
@@ -172,7 +172,7 @@ class BoxesDecoder(FollowingDecoder, VaryingDecoder):
         )
 
 
-def _check_no_objects_are_copied(followed: FollowedPipeline, source: DatasetSource) -> None:
+def check_no_objects_are_copied(followed: FollowedPipeline, source: DatasetSource) -> None:
     for stage in followed.stages:
         if stage.plan.padding_mode not in (None, "constant"):
             raise ValueError(

@@ -8,6 +8,7 @@ from ._arrays import NDArrayField, RaggedField, TorchTensorField
 from ._base import Field
 from ._bytes import BytesField, JSONField, TextField
 from ._image import RGBImageField
+from ._instances import InstancesField
 from ._scalars import FloatField, IntField
 from ._targets import BoxesField, MaskField
 
@@ -16,6 +17,7 @@ __all__ = [
     "BytesField",
     "Field",
     "FloatField",
+    "InstancesField",
     "IntField",
     "JSONField",
     "MaskField",

@@ -23,12 +23,23 @@ class GivenBoxes(NamedTuple):
     format: str  # One of BOX_FORMATS.
 
 
+def checked_format(format: Any) -> str:
+    """Return one of BOX_FORMATS. torchvision's BoundingBoxFormat is taken by its name."""
+    name = str(getattr(format, "name", format)).upper()
+    if name not in BOX_FORMATS:
+        raise ValueError(f"format must be one of {', '.join(BOX_FORMATS)}, not {format!r}.")
+    return name
+
+
 def parse_boxes(value: Any, default_format: str) -> GivenBoxes:
     """Take apart a dict, a pair, or an (N, 4) or (N, 5) array. torchvision's BoundingBoxes bring their own format."""
     labels = None
     if isinstance(value, Mapping):
         if "boxes" not in value or not set(value) <= {"boxes", "labels"}:
-            raise ValueError(f"expected the keys 'boxes' and 'labels', got {list(value)}. Give others their own fields")
+            raise ValueError(
+                f"expected the keys 'boxes' and 'labels', got {list(value)}. Use InstancesField, or give the others "
+                "their own fields"
+            )
         labels = value.get("labels")
         value = value["boxes"]
     elif isinstance(value, tuple) and len(value) == 2:
@@ -55,10 +66,10 @@ def parse_boxes(value: Any, default_format: str) -> GivenBoxes:
     return GivenBoxes(convert(boxes, np.dtype(np.float64)), convert(labels, np.dtype(np.int64)), format)
 
 
-def corners_of(boxes: GivenBoxes) -> NDArray[np.float64]:
+def corners_of(boxes: GivenBoxes, noun: str = "box") -> NDArray[np.float64]:
     """Return the (N, 2, 2) corners of the boxes: (left, top), then (right, bottom).
 
-    This raises ValueError for a box that is not finite, or whose width or height is negative.
+    This raises ValueError for a box that is not finite, or whose width or height is negative. It calls that a `noun`.
     """
     first_pair = boxes.coordinates[:, :2]
     second_pair = boxes.coordinates[:, 2:]
@@ -76,7 +87,7 @@ def corners_of(boxes: GivenBoxes) -> NDArray[np.float64]:
     if is_bad.any():
         first_bad = is_bad.argmax()
         raise ValueError(
-            f"box {first_bad}, {boxes.coordinates[first_bad].tolist()}, is no finite {boxes.format} box. "
+            f"{noun} {first_bad}, {boxes.coordinates[first_bad].tolist()}, is no finite {boxes.format} box. "
             "Mend it, or give the field another format"
         )
     return corners

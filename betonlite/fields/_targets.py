@@ -15,7 +15,7 @@ from .._format.schema import FieldSchema, Kind, is_mask_dtype
 from .._util.lossless import as_array, convert
 from .._util.pillow import open_image
 from ._base import BuiltInField
-from ._box_values import BOX_FORMATS, corners_of, move_corners, parse_boxes
+from ._box_values import checked_format, corners_of, move_corners, parse_boxes
 from ._image_source import encoded_bytes
 from ._orientation import TURNS, UPRIGHT, turned_size
 
@@ -47,12 +47,21 @@ class TargetField(BuiltInField):
             change = ImageChange(upright_size, UPRIGHT, change.stored_size)
         return value, change
 
+    def _check_fits_image(self, subject: str, mask_size: tuple[int, ...], image_size: tuple[int, int]) -> None:
+        if mask_size == image_size:
+            return
+        height, width = image_size
+        advice = "Give a mask of the image's size"
+        if mask_size == (width, height):
+            advice = f"If only one of them is upright, try exif_orientation={not self.exif_orientation} on this field"
+        raise ValueError(f"{subject} is {mask_size[1]}x{mask_size[0]}, but its image is {width}x{height}. {advice}")
+
 
 class MaskField(TargetField):
     """A field for a segmentation mask: one value for each pixel of an image, kept exactly.
 
     A value is an (H, W) array or tensor of its image's size, a Pillow image, encoded bytes or a path. A palette image
-    gives its indices. For instances, give each a number.
+    gives its indices. For a mask of each object, use `InstancesField`.
 
     The writer turns and shrinks the mask as it does the image, by picking the nearest value. In a file with no image
     field, the mask is stored as given. `MaskDecoder` reads it.
@@ -86,22 +95,13 @@ class MaskField(TargetField):
 
     def _encode(self, value: Any, chance: float) -> bytes:
         value, change = self._value_and_change(value)
-        mask = convert(_as_mask(value), self.dtype)
+        mask = convert(as_mask(value), self.dtype)
         if change is not None:
-            self._check_fits_image(mask, change.given_size)
+            self._check_fits_image("it", mask.shape, change.given_size)
             mask = _move_mask(mask, change)
         if min(mask.shape) == 0 or max(mask.shape) > MAX_SIDE:
             raise ValueError(f"a mask's sides must be from 1 to {MAX_SIDE:,}, not {mask.shape}")
         return pack_mask(mask)
-
-    def _check_fits_image(self, mask: NDArray[Any], image_size: tuple[int, int]) -> None:
-        if mask.shape == image_size:
-            return
-        height, width = image_size
-        advice = "Give a mask of the image's size"
-        if mask.shape == (width, height):
-            advice = f"If only one of them is upright, try exif_orientation={not self.exif_orientation} on this field"
-        raise ValueError(f"it is {mask.shape[1]}x{mask.shape[0]}, but its image is {width}x{height}. {advice}")
 
 
 class BoxesField(TargetField):
@@ -127,10 +127,7 @@ class BoxesField(TargetField):
 
     def __init__(self, format: Any = "XYXY", *, image: str | None = None, exif_orientation: bool = True) -> None:
         super().__init__(image, exif_orientation)
-        name = getattr(format, "name", format)  # torchvision's BoundingBoxFormat is taken by its name.
-        self.format = str(name).upper()
-        if self.format not in BOX_FORMATS:
-            raise ValueError(f"format must be one of {', '.join(BOX_FORMATS)}, not {format!r}.")
+        self.format = checked_format(format)
 
     def _own_schema(self, name: str) -> FieldSchema:
         return FieldSchema(name, self._kind, image=self.image or "")
@@ -151,7 +148,7 @@ class BoxesField(TargetField):
         return boxes.tobytes()
 
 
-def _as_mask(value: Any) -> NDArray[Any]:
+def as_mask(value: Any) -> NDArray[Any]:
     """Return whatever was given as a mask as an (H, W) array. An axis for one channel, first or last, is dropped."""
     encoded = encoded_bytes(value)
     if encoded is not None:
