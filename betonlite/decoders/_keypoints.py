@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from .._pipeline.geometry import Geometry
+from .._pipeline.geometry import COLUMNS, ROWS, Geometry
 
 _EVERYWHERE = np.array([[-np.inf, -np.inf], [np.inf, np.inf]])  # These are the corners of a box.
 
@@ -44,19 +44,31 @@ def follow_keypoints(
     is_shown &= _are_within(points, 0, image_sizes[owners, None, ::-1])
     is_mirrored = np.zeros(len(owners), bool)
     for geometry in geometries:
-        points = geometry.move_points(points, owners)
         # Each stage is checked, since a later one may pad where an earlier one has cut a keypoint off.
-        areas = geometry.move_boxes(np.broadcast_to(_EVERYWHERE, (len(owners), 2, 2)), owners)
-        is_shown &= _are_within(points, areas[:, :1], areas[:, 1:])
-        if geometry.flips is not None:
+        moved, is_within = _move_points(points, owners, geometry._replace(flips=None))
+        is_shown &= is_within
+        if geometry.flips is not None and geometry.flips.any():
+            # A flip takes x to width - 1 - x, so it can carry a point over the edge, in either direction.
+            moved, is_within = _move_points(points, owners, geometry)
+            is_shown &= is_within
             # Turning an image upside down mirrors it too, and both flips together are only a rotation.
-            is_mirrored ^= geometry.flips[owners, 0] ^ geometry.flips[owners, 1]
+            is_mirrored ^= geometry.flips[owners, ROWS] ^ geometry.flips[owners, COLUMNS]
+        points = moved
     moved = np.where(is_shown[..., None], np.concatenate([points, keypoints[..., 2:]], axis=2), 0)
     if flip_pairs is not None:
         order = np.arange(keypoints.shape[1])
         order[flip_pairs] = flip_pairs[:, ::-1]
         moved[is_mirrored] = moved[is_mirrored][:, order]
     return moved
+
+
+def _move_points(
+    points: NDArray[np.float64], owners: NDArray[np.intp], geometry: Geometry
+) -> tuple[NDArray[np.float64], NDArray[np.bool_]]:
+    """Return the (N, K, 2) moved points, and whether each lies in the part of the result that shows its image."""
+    moved = geometry.move_points(points, owners)
+    areas = geometry.move_boxes(np.broadcast_to(_EVERYWHERE, (len(owners), 2, 2)), owners)
+    return moved, _are_within(moved, areas[:, :1], areas[:, 1:])
 
 
 def _are_within(points: NDArray[np.float64], starts: Any, stops: Any) -> NDArray[np.bool_]:
