@@ -14,7 +14,7 @@ from .._util import checks
 from .._util.text import counted, printable
 from .dataset_argument import add_version_argument
 
-SUMMARY = "Draw samples of a .beton file in a grid, with their labels, masks and boxes."
+SUMMARY = "Draw samples of a .beton file in a grid, with their labels, masks, boxes and keypoints."
 _MOST_SAMPLES = 1024
 _OUTPUT_EXTENSIONS = (".png", ".jpg", ".jpeg", ".webp")
 

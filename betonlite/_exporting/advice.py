@@ -10,7 +10,7 @@ import numpy as np
 
 from .._dataset.dataset import Dataset
 from .._format import records
-from .._format.schema import Kind
+from .._format.schema import BOX_KINDS, Kind
 from .._sources.rows import field_option
 from .._subsets.labels import int_fields
 from .._util.text import counted, path_argument, shell_word
@@ -18,7 +18,7 @@ from .exporter import Exporter
 from .layout import CLASSES, MANIFEST, Layout
 
 # The type "text" would strip the spaces around a text, and makes a JSON field as well.
-_FIELD_TYPES = {Kind.INT: "int", Kind.FLOAT: "float", Kind.TEXT: "json", Kind.JSON: "json", Kind.BOXES: "json"}
+_FIELD_TYPES = {Kind.INT: "int", Kind.FLOAT: "float", **dict.fromkeys((Kind.TEXT, Kind.JSON, *BOX_KINDS), "json")}
 
 
 def warnings_about(dataset: Dataset, layout: Layout, exporter: Exporter) -> Iterator[str]:

@@ -6,6 +6,7 @@ import io
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 from PIL import Image
 
 from .._dataset.dataset import Dataset
@@ -13,7 +14,7 @@ from .._dataset.images import opened_jpeg, read_image
 from .._dataset.values import read_value
 from .._format.column import Column
 from .._format.jpeg import has_plain_header
-from .._format.schema import Kind
+from .._format.schema import BOX_KINDS, Kind
 from ..fields._orientation import UPRIGHT, orientation_of
 
 FILE_KINDS = (Kind.IMAGE, Kind.MASK, Kind.ARRAY, Kind.TENSOR, Kind.RAGGED, Kind.BYTES)
@@ -51,11 +52,18 @@ def as_file(dataset: Dataset, column: Column, sample: int) -> ValueFile:
 
 
 def as_cell(dataset: Dataset, column: Column, sample: int) -> Any:
-    """Return a number, a text, a JSON value or boxes as plain JSON values."""
+    """Return a number, a text, a JSON value, boxes or instances as plain JSON values."""
     value = read_value(dataset, column, sample)
-    if column.schema.kind == Kind.BOXES:
-        return {key: array.tolist() for key, array in value.items()}
+    if column.schema.kind in BOX_KINDS:
+        return {key: list(map(_as_rle, array)) if key == "masks" else array.tolist() for key, array in value.items()}
     return value
+
+
+def _as_rle(mask: NDArray[np.uint8]) -> dict[str, Any]:
+    """Return an (H, W) mask as COCO's uncompressed RLE, which counts zeros and ones in turn, column by column."""
+    pixels = mask.ravel("F")
+    changes = np.flatnonzero(np.diff(pixels, prepend=np.uint8(0)) != 0)
+    return {"size": list(mask.shape), "counts": np.diff(changes, prepend=0, append=mask.size).tolist()}
 
 
 def _image_file(dataset: Dataset, column: Column, sample: int) -> ValueFile:

@@ -1,4 +1,4 @@
-"""Lay pictures out in a grid, with masks, boxes and captions."""
+"""Lay pictures out in a grid, with masks, boxes, keypoints and captions."""
 
 from __future__ import annotations
 
@@ -16,12 +16,13 @@ from PIL import Image, ImageDraw, ImageFont
 from .._format.masks_and_boxes import resize_mask
 from .._util.text import printable
 
-# These three are in pixels.
+# These four are in pixels.
 _PICTURE_SIDE = 224  # Every picture is scaled so that its longer side has this length.
 _GAP = 6
 _LINE_HEIGHT = 15
+_KEYPOINT_RADIUS = 3
 
-_MOST_CAPTION_LINES = 4
+_MOST_CAPTION_LINES = 6
 _MOST_COLUMNS = 8
 _BACKGROUND_COLOUR = (255, 255, 255)
 _TEXT_COLOUR = (20, 20, 20)
@@ -35,13 +36,17 @@ class Tile:
     Attributes:
         pixels: The (H, W, 3) image.
         masks: (H, W) arrays of labels or floats, each of which tints the image.
+        object_masks: (H, W) masks that may overlap, each with the number that chooses its colour.
         boxes: For each box, its (left, top, right, bottom) corners in `pixels`, its label, and the label's name.
+        keypoints: For each visible keypoint, its x and y in `pixels`, and its number within its object.
         captions: The lines of text under the picture.
     """
 
     pixels: NDArray[np.uint8]
     masks: list[NDArray[Any]] = field(default_factory=list)
+    object_masks: list[tuple[NDArray[Any], int]] = field(default_factory=list)
     boxes: list[tuple[Sequence[float], int, str]] = field(default_factory=list)
+    keypoints: list[tuple[float, float, int]] = field(default_factory=list)
     captions: list[str] = field(default_factory=list)
 
 
@@ -93,7 +98,7 @@ def _font() -> Any:
 
 
 def _draw_picture(tile: Tile) -> Image.Image:
-    """Scale a tile's image, and draw its masks and boxes over it."""
+    """Scale a tile's image, and draw its masks, boxes and keypoints over it."""
     given_height, given_width = tile.pixels.shape[:2]
     scale = _PICTURE_SIDE / max(given_height, given_width)
     height = max(round(given_height * scale), 1)
@@ -103,6 +108,8 @@ def _draw_picture(tile: Tile) -> Image.Image:
     pixels = np.array(Image.fromarray(tile.pixels).resize((width, height), resampling))
     for mask in tile.masks:
         _tint(pixels, resize_mask(mask, (height, width)))
+    for mask, number in tile.object_masks:
+        _tint(pixels, (resize_mask(mask, (height, width)) != 0) * number)
 
     picture = Image.fromarray(pixels)
     pen = ImageDraw.Draw(picture)
@@ -115,6 +122,11 @@ def _draw_picture(tile: Tile) -> Image.Image:
         text_width = pen.textlength(text, _font())
         pen.rectangle((left, top, left + text_width + 4, top + _LINE_HEIGHT), fill=colour)
         pen.text((left + 2, top), text, _TEXT_COLOUR, _font())
+    for x, y, number in tile.keypoints:
+        # A keypoint's colour goes by its number, so that a left and a right that were not swapped stand out.
+        centre = np.array([x, y]) * scale
+        if 0 <= centre[0] <= width and 0 <= centre[1] <= height:
+            pen.ellipse([*(centre - _KEYPOINT_RADIUS), *(centre + _KEYPOINT_RADIUS)], colour_of(number), _TEXT_COLOUR)
     return picture
 
 

@@ -13,13 +13,15 @@ from PIL import Image
 from .._dataset.class_names import label_field
 from .._dataset.dataset import Dataset
 from .._dataset.values import read_value
-from .._format.schema import Kind
+from .._format.instances import OWN_KEYS
+from .._format.schema import TARGET_KINDS, Kind
 from .._util.text import path_argument
 from ..errors import BetonError
 from .grid import Tile, draw_grid
 
 _CLASSES_SHOWN = 3
 _ELEMENTS_SHOWN = 30
+_DRAWN_KEYS = ("boxes", "masks", "keypoints")
 
 
 @dataclass(frozen=True)
@@ -57,17 +59,31 @@ class Captioner:
         return f"{output}: {text}"
 
     def overlay(self, tile: Tile, value: Any) -> bool:
-        """Lay the value on the tile if it is boxes, or a mask of the tile's size. Return whether it was."""
-        if isinstance(value, Mapping) and "boxes" in value and "labels" in value:
-            for corners, label in zip(value["boxes"].tolist(), value["labels"].tolist(), strict=True):
-                name = str(label) if self.label_field else self._class_name(label)
-                tile.boxes.append((corners, label, name))
+        """Lay the value on the tile if it is objects, or a mask of the tile's size. Return whether it was."""
+        if isinstance(value, Mapping) and any(key in value for key in _DRAWN_KEYS):
+            self._overlay_objects(tile, value)
             return True
         one_channel = tile.pixels[..., 0]
         if isinstance(value, np.ndarray) and value.squeeze().shape == one_channel.squeeze().shape:
             tile.masks.append(value.reshape(one_channel.shape))
             return True
         return False
+
+    def _overlay_objects(self, tile: Tile, objects: Mapping[str, Any]) -> None:
+        """Lay boxes, masks and keypoints on the tile. The objects' other values become captions."""
+        if "boxes" in objects:
+            labels = objects["labels"].tolist() if "labels" in objects else [0] * len(objects["boxes"])
+            for corners, label in zip(objects["boxes"].tolist(), labels, strict=True):
+                name = str(label) if self.label_field else self._class_name(label)
+                tile.boxes.append((corners, label, name if "labels" in objects else ""))
+        # Masks are coloured by object, and not by label, so that neighbours of one class can be told apart.
+        tile.object_masks += [(mask, number) for number, mask in enumerate(objects.get("masks", ()), 1)]
+        for keypoints in objects.get("keypoints", ()):
+            for number, (x, y, *visibility) in enumerate(keypoints.tolist()):
+                if all(visibility):
+                    tile.keypoints.append((x, y, number))
+        drawn = OWN_KEYS if "boxes" in objects else _DRAWN_KEYS
+        tile.captions += [self.caption(key, "", value) for key, value in objects.items() if key not in drawn]
 
     def _class_name(self, label: int) -> str:
         if 0 <= label < len(self.class_names):
@@ -114,9 +130,9 @@ def _tiles_of(dataset: Dataset, sample: int, image_fields: Sequence[str], captio
         tiles[name] = Tile(pixels, captions=[f"sample {sample}, {name}: {width}x{height}"])
     for name, value in values.items():
         schema = dataset.columns[name].schema
-        # A mask or boxes may name the image that they lie on. Everything else goes with the first image.
+        # A target may name the image that it lies on. Everything else goes with the first image.
         tile = tiles.get(schema.image, tiles[image_fields[0]])
-        is_overlaid = schema.kind in (Kind.MASK, Kind.BOXES) and captioner.overlay(tile, value)
+        is_overlaid = schema.kind in TARGET_KINDS and captioner.overlay(tile, value)
         if not is_overlaid:
             tile.captions.append(captioner.caption(name, name, value))
     return list(tiles.values())
