@@ -1,6 +1,6 @@
 """Write the golden file of a new format version: python tests/golden/make.py tests/golden/vN.beton
 
-A name with "varying" in it gets the masks, boxes, ragged arrays and text.
+A name with "varying" in it gets the masks, boxes, ragged arrays and text, and one with "instances" gets those.
 A committed golden file is never written again. It stands for the files that users have.
 """
 
@@ -67,5 +67,25 @@ def write_varying(path):
     return path
 
 
+def instances(n):
+    y, x = np.indices((20, 72))
+    masks = [(abs(x - 20 - 9 * k) < y - 3) & (x != 22) for k in range(n)]
+    return {
+        "boxes": np.arange(4.0 * n).reshape(n, 4) * 2.5,
+        "labels": np.arange(n) - 1,
+        "masks": np.array(masks, np.uint8).reshape(n, 20, 72),
+        "keypoints": np.arange(6.0 * n).reshape(n, 2, 3),
+        "iscrowd": np.arange(n) == 1,
+        "pose": np.arange(2 * n, dtype=np.float32).reshape(n, 2),
+    }
+
+
+def write_instances(path):
+    columns = {"jpeg": fields.RGBImageField("jpg"), "objects": fields.InstancesField()}
+    DatasetWriter(path, columns).from_indexed_dataset([(jpeg(n), instances(n)) for n in range(3)])
+    return path
+
+
 if __name__ == "__main__":
-    (write_varying if "varying" in sys.argv[1] else write)(sys.argv[1])
+    name = sys.argv[1]
+    (write_varying if "varying" in name else write_instances if "instances" in name else write)(name)
