@@ -148,7 +148,7 @@ def _parse_layout(text: bytes) -> Layout:
     except (ValueError, TypeError, KeyError, SyntaxError, OverflowError, RecursionError):
         raise ValueError("their layout is not readable") from None
     # NumPy adds up a record's size in 32 bits, and some of its releases let that wrap around.
-    if record.itemsize != sum(record[number].itemsize for number in range(len(record))):
+    if record.itemsize != sum(record[key].itemsize for key in record.names or ()):
         raise ValueError("their layout is too large")
     return Layout(record, tuple(keys))
 

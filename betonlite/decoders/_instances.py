@@ -201,9 +201,7 @@ class _Reading:
             is_kept &= shorter_sides > 0
         return boxes, is_kept
 
-    def _move_keypoints(
-        self, keypoints: NDArray[np.float64], owners: NDArray[np.intp], batch: _StoredBatch
-    ) -> NDArray[Any]:
+    def _move_keypoints(self, keypoints: NDArray[Any], owners: NDArray[np.intp], batch: _StoredBatch) -> NDArray[Any]:
         if self.followed is None:
             return keypoints
         self._check_flip_pairs(self.followed, keypoints.shape)

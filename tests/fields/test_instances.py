@@ -16,7 +16,6 @@ from betonlite import Loader, Mixture, Reader, SampleError, add_column, append, 
 from betonlite._cli import main
 from betonlite.fields import InstancesField, RGBImageField
 
-coco_mask = pytest.importorskip("pycocotools.mask")
 SIZE = (20, 72)
 BOX = [[1, 2, 3, 4]]
 EMPTY = np.zeros(SIZE, np.uint8)
@@ -50,6 +49,7 @@ def test_the_golden_file_reads_back(path):
 
 
 def test_rles_and_derived_boxes_are_pycocotools(path):
+    coco_mask = pytest.importorskip("pycocotools.mask")
     generator = np.random.default_rng(0)
     rles = [[1440], [0, 1440], [1439, 1], [0, 1, 1439], [45, 0, 0, 30, 1365], [45, 0, 1395]]
     rles += [
@@ -178,6 +178,7 @@ def test_copies_changes_and_mixtures_keep_the_objects(tmp_path, capsys):
 
 
 def test_an_export_has_coco_s_rles_and_can_be_stored_again(tmp_path, path):
+    coco_mask = pytest.importorskip("pycocotools.mask")
     value = make.instances(2)
     value["masks"][0, 0, 0] = 1
     write(path, fields(), [(picture(*SIZE), value)])
