@@ -62,6 +62,7 @@ nav:
       - guides/mixtures.md
       - guides/aspect-ratio.md
       - guides/masks-and-boxes.md
+      - guides/instances.md
       - guides/variable-length.md
       - guides/external-input.md
   - Augment it:

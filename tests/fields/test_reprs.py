@@ -28,6 +28,8 @@ CALLS = [
     "MaskField(dtype='int16', image='left', exif_orientation=False)",
     "BoxesField()",
     "BoxesField(format='XYWH', image='left')",
+    "InstancesField()",
+    "InstancesField(format='XYWH', exif_orientation=False)",
 ]
 
 

@@ -27,7 +27,7 @@ NEWER_IMAGE_STAGES = [
     decoders.ResizePadRGBImageDecoder(8, (0.5, 2), (1, 2, 3)),
     decoders.RandomCropRGBImageDecoder(8, range(6, 20, 2), flip_prob=0.5),
 ]
-NEWER_OTHER_STAGES = [decoders.GeometryDecoder()]
+NEWER_OTHER_STAGES = [decoders.GeometryDecoder(), decoders.InstancesDecoder(flip_pairs=[(0, 1)], keys=["boxes"])]
 
 
 @pytest.fixture(scope="module")
@@ -65,7 +65,12 @@ def test_a_repr_is_the_call_that_makes_the_stage():
     stages += NEWER_IMAGE_STAGES + NEWER_OTHER_STAGES
     stages = [stage for stage in stages if type(stage).__name__ in names and not isinstance(stage, tuple)]
     public = {name for module in (t, decoders) for name in module.__all__ if name[0].isupper()}
-    assert {type(stage).__name__ for stage in stages} >= public - {"Padded", "Boxes", "ImageGeometry"}
+    assert {type(stage).__name__ for stage in stages} >= public - {
+        "Padded",
+        "Boxes",
+        "ImageGeometry",
+        "COCO_FLIP_PAIRS",
+    }
     for stage in stages:
         if not isinstance(stage, t.Poison | t.PerSample | t.ModuleWrapper):  # These hold large arrays or functions.
             rebuilt = eval(repr(stage), {**names, "numpy": np})
