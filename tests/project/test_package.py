@@ -82,4 +82,5 @@ def test_every_public_name_has_a_docstring_and_is_in_the_reference(name):
     module = importlib.import_module("betonlite" + name)
     assert module.__all__
     assert [public for public in module.__all__ if getattr(module, public) not in in_reference] == []
-    assert [public for public in module.__all__ if not has_own_docstring(getattr(module, public))] == []
+    with_docstrings = [public for public in module.__all__ if not public.isupper()]  # A constant has no __doc__.
+    assert [public for public in with_docstrings if not has_own_docstring(getattr(module, public))] == []
