@@ -82,6 +82,22 @@ class HasGeometry(MovesPixels, abc.ABC):
         """Plan for images of this (height, width), or raise ValueError. The stage's own `_plan` uses it too."""
 
 
+class TakesTargets(MovesPixels):
+    """A transform that is handed the masks and boxes that follow its pipeline, and moves them itself.
+
+    Attributes:
+        as_list: Whether it hands masks back as a list, and not stacked.
+    """
+
+    as_list: bool
+
+
+class FollowsImages:
+    """A decoder of targets, which lie on the images of the pipeline that `follows` names or finds."""
+
+    follows: str | bool
+
+
 class RunsUserCode:
     """A stage whose output may not be as planned. The stages after it are planned from the batch that really came."""
 

@@ -23,7 +23,13 @@ class _Row(NamedTuple):
 
 _HEADINGS = _Row("Shape", "Type", "Device", "How it runs", "Stage")
 _UNKNOWN = "?"
-_ROLES = {Role.RUNS: "own pass", Role.FUSES: "fused", Role.RENDERS: "one pass for the fused", Role.BRANCHES: "branch"}
+_ROLES = {
+    Role.RUNS: "own pass",
+    Role.FUSES: "fused",
+    Role.RENDERS: "one pass for the fused",
+    Role.BRANCHES: "branch",
+    Role.HANDS_OVER: "hand-over",
+}
 
 
 def explain(plans: Sequence[PipelinePlan]) -> str:

@@ -15,11 +15,10 @@ from .._dataset.dataset import Dataset
 from .._format.column import ImageShapes
 from .._format.schema import ARRAY_KINDS, FieldSchema, Kind
 from .._render.images import Images, StoredImages
-from .abilities import GeometryPlan, HasGeometry, RunsUserCode, moves_pixels
+from .abilities import FollowsImages, GeometryPlan, HasGeometry, RunsUserCode, TakesTargets, moves_pixels
 from .context import Context
 from .geometry import Geometry, Size
-from .planner import naming_errors
-from .stage import DatasetSource, Decoder, FieldPipeline, RecipeDecoder, Transform
+from .stage import DatasetSource, Decoder, FieldPipeline, RecipeDecoder, Transform, naming_errors
 
 
 def geometry_key(decoder_key: int) -> tuple[str, int]:
@@ -111,8 +110,41 @@ def followed_output(
     return follows
 
 
-def follow(output: str, follower: DatasetSource) -> FollowedPipeline:
-    """Plan the geometry of the image pipeline `output`. Raise ValueError if a stage of it cannot be followed."""
+def position_of_target_taker(pipeline: FieldPipeline) -> int | None:
+    """Return the position among a pipeline's transforms of the first that `TakesTargets`, if one does."""
+    stages = (placed.stage for placed in pipeline.transforms)
+    return next((position for position, stage in enumerate(stages) if isinstance(stage, TakesTargets)), None)
+
+
+def follow_as_target(output: str, follower: DatasetSource) -> FollowedPipeline | None:
+    """Plan the geometry that a target's decoder must apply. That ends where a stage of `output` takes the target over.
+
+    Return None if that stage is given whole images, and so takes the target as it is stored.
+    """
+    pipeline = follower.pipelines[output]
+    position = position_of_target_taker(pipeline)
+    if position is None:
+        return follow(output, follower)
+    taker, *later_stages = (placed.stage for placed in pipeline.transforms[position:])
+    for stage in filter(moves_pixels, later_stages):
+        remedy = f"Do that before {taker._name}, or within its function"
+        if isinstance(stage, RunsUserCode) and not isinstance(stage, TakesTargets):
+            remedy += ". If it moves none, set its moves_pixels to False"
+        raise ValueError(
+            f"{follower.where}: it cannot follow {output!r}, where {stage._name} moves pixels after {taker._name}. "
+            f"{remedy}."
+        )
+    decoder = pipeline.decoder.stage
+    if position == 0 and isinstance(decoder, RecipeDecoder) and decoder._keeps_whole_images:
+        return None
+    return follow(output, follower, stop=position)
+
+
+def follow(output: str, follower: DatasetSource, stop: int | None = None) -> FollowedPipeline:
+    """Plan the geometry of the image pipeline `output`, or of its decoder and its first `stop` transforms.
+
+    Raise ValueError if one of those cannot be followed.
+    """
     pipeline = follower.pipelines[output]
     decoder = pipeline.decoder.stage
     if not isinstance(decoder, RecipeDecoder):
@@ -121,16 +153,17 @@ def follow(output: str, follower: DatasetSource) -> FollowedPipeline:
     images = StoredImages(follower.dataset, column)
     source = replace(follower, field=pipeline.field, output=pipeline.decoder.output, column=column, images=images)
 
+    # A stage that cannot be followed is refused first, since it may be why the images have no one size.
+    moving = []
+    for placed in pipeline.transforms[:stop]:
+        if isinstance(placed.stage, HasGeometry) and moves_pixels(placed.stage):
+            moving.append((placed, placed.stage))
+        elif moves_pixels(placed.stage):
+            raise _cannot_follow(follower, output, placed.stage, _remedy_for(placed.stage, follower))
+
     size = crop_size = decoder._output_size(source)
     stages = []
-    for placed in pipeline.transforms:
-        stage = placed.stage
-        if not moves_pixels(stage):
-            continue
-        if not isinstance(stage, HasGeometry):
-            is_users = isinstance(stage, RunsUserCode)
-            remedy = "If it moves none, set its moves_pixels to False" if is_users else "Leave it out"
-            raise _cannot_follow(follower, output, stage, remedy)
+    for placed, stage in moving:
         with naming_errors(source, stage):
             plan = stage._plan_geometry(size)
         stages.append(FollowedStage(stage._name, plan, placed.key(source.seed, source.epoch)))
@@ -168,6 +201,15 @@ def _may_hold_images(schema: FieldSchema) -> bool:
     if schema.kind in ARRAY_KINDS:
         return len(schema.shape) >= 2
     return schema.kind in (Kind.BYTES, Kind.CUSTOM)
+
+
+def _remedy_for(stage: Transform, follower: DatasetSource) -> str:
+    if isinstance(stage, TakesTargets) or not isinstance(stage, RunsUserCode):
+        return "Leave it out"
+    remedy = "If it moves none, set its moves_pixels to False"
+    if isinstance(follower.pipelines[follower.output].decoder.stage, FollowsImages):
+        remedy += ". If it does, use WithTargets(fn), which gives fn the image and its targets together"
+    return remedy
 
 
 def _cannot_follow(follower: DatasetSource, output: str, stage: Decoder | Transform, remedy: str) -> ValueError:

@@ -20,6 +20,7 @@ class Role(enum.Enum):
     FUSES = enum.auto()  # It makes or changes a recipe, and the next render does the work.
     RENDERS = enum.auto()  # It turns a recipe into pixels.
     BRANCHES = enum.auto()  # It starts another output from the batch as it is.
+    HANDS_OVER = enum.auto()  # It gives the batch to a stage of another pipeline, or takes it back.
 
 
 @dataclass(frozen=True, slots=True)

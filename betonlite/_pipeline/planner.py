@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -17,12 +16,23 @@ from .._runtime.buffers import BufferPool
 from .._runtime.stats import decoding_label
 from .abilities import RunsUserCode, TakesRagged
 from .context import Context
+from .hand_over import HandOver, hand_over_of_target
 from .plan import PipelinePlan, Role, Step
 from .ragged import RaggedSpec, copy_of
 from .rendering import can_make_recipe, make_recipe, plan_render
 from .running import start_branch
 from .spec import Spec
-from .stage import BranchPoint, Decoder, FieldPipeline, Placed, RecipeDecoder, Source, StagePlan, Transform
+from .stage import (
+    BranchPoint,
+    Decoder,
+    FieldPipeline,
+    Placed,
+    RecipeDecoder,
+    Source,
+    StagePlan,
+    Transform,
+    naming_errors,
+)
 
 
 class StepPools:
@@ -43,17 +53,6 @@ def plan_pipeline(source: Source, pools: StepPools) -> PipelinePlan:
     """Plan the pipeline of `source.output`, with all that branch from it, and compile what they need."""
     fill_uniform.load()
     return _Planner(source, pools).plan()
-
-
-@contextlib.contextmanager
-def naming_errors(source: Source, stage: Transform) -> Iterator[None]:
-    """Put the file, field and stage before the reason that a stage gives for refusing its input."""
-    try:
-        yield
-    except (ValueError, TypeError) as error:
-        kind = TypeError if isinstance(error, TypeError) else ValueError
-        cause = error if isinstance(stage, RunsUserCode) else None
-        raise kind(f"{source.where}, {stage._name}: {str(error).rstrip('.')}.") from cause
 
 
 @dataclass(frozen=True)
@@ -100,7 +99,13 @@ class _Planner:
         pipeline = self.source.pipelines[self.source.output]
         steps: list[Step] = []
         state = self._add_decoder(steps, pipeline)
-        return self._plan_after(pipeline.decoder.stage, steps, state)
+        hand_over = hand_over_of_target(self.source)
+        if hand_over is None:
+            return self._plan_after(pipeline.decoder.stage, steps, state)
+        state = self._add_hand_over(steps, state, hand_over)
+        if isinstance(state.spec, RaggedSpec):
+            return self._plan_from(steps, state)
+        return self._plan_after(hand_over.placed.stage, steps, state)
 
     def _plan_after(self, stage: Decoder | Transform, steps: list[Step], state: _State) -> PipelinePlan:
         """Plan what follows `stage`. After a user's code, that waits for the batch that really came."""
@@ -138,6 +143,30 @@ class _Planner:
             render = _PlannedRender(plan.render_target, label, waits_for_other_views=self._count_views() > 1)
         steps.append(self._step(pipeline.decoder, plan, Role.FUSES if render else Role.RUNS, plan.run, label))
         return _State(pipeline, 0, plan.output, render, plan.is_borrowed)
+
+    def _add_hand_over(self, steps: list[Step], state: _State, hand_over: HandOver) -> _State:
+        """Give a target's batch to a stage of its image's pipeline, and wait for what that makes of it."""
+        output = state.pipeline.output
+        name = hand_over.placed.stage._name
+        giving = Step(
+            subject=f"hand to {name} in {hand_over.placed.output!r}",
+            role=Role.HANDS_OVER,
+            run=functools.partial(hand_over.give, output),
+            output=state.spec,
+            label=f"{output}: {name}",
+            pool=self.pools.of("hand-over"),
+        )
+        returned = hand_over.returned_spec(output, state.spec)
+        taking = replace(
+            giving,
+            subject=f"take back from {name}",
+            run=functools.partial(hand_over.take_back, output),
+            output=returned,
+            is_output_known=isinstance(returned, RaggedSpec),
+            needs=hand_over.returned_key,
+        )
+        steps += [giving, taking]
+        return replace(state, spec=returned, is_borrowed=False)
 
     def _count_views(self) -> int:
         """Count the outputs that are rendered from this field's images."""

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import abc
+import contextlib
 import copy
 import dataclasses
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 
@@ -19,7 +20,7 @@ from .._kernels.base.keyed import key_of
 from .._render.images import Images
 from .._render.target import DeviceRenderers, RenderTarget
 from .._util.reprs import call_repr
-from .abilities import Fusion, Upload
+from .abilities import Fusion, RunsUserCode, Upload
 from .context import Context
 from .geometry import Size
 from .spec import Spec
@@ -89,6 +90,8 @@ class Decoder(_AnyStage, abc.ABC):
 
 class RecipeDecoder(Decoder):
     """A decoder of images. It returns a `Recipe`, which is rendered once a later stage needs the pixels."""
+
+    _keeps_whole_images: ClassVar[bool] = False  # If so, it neither crops nor resizes.
 
     @abc.abstractmethod
     def _output_size(self, source: Source) -> Size:
@@ -228,3 +231,14 @@ class DatasetSource(Source):
     dataset: Dataset
     column: Column
     handler: Any
+
+
+@contextlib.contextmanager
+def naming_errors(source: Source, stage: Transform) -> Iterator[None]:
+    """Put the file, field and stage before the reason that a stage gives for refusing its input."""
+    try:
+        yield
+    except (ValueError, TypeError) as error:
+        kind = TypeError if isinstance(error, TypeError) else ValueError
+        cause = error if isinstance(stage, RunsUserCode) else None
+        raise kind(f"{source.where}, {stage._name}: {str(error).rstrip('.')}.") from cause
