@@ -125,7 +125,7 @@ class _ImageDecoder(RecipeDecoder):
 class SimpleRGBImageDecoder(_ImageDecoder):
     """Yields whole images as (B, H, W, 3) uint8.
 
-    All the images that the loader visits must be of one size, unless PerSample comes next.
+    All the images that the loader visits must be of one size, unless PerSample or WithTargets comes next.
 
     Args:
         device: "cpu", or the GPU that is to decode: "cuda", "cuda:1", a torch.device, or DALI's "mixed". A GPU yields
@@ -139,6 +139,8 @@ class SimpleRGBImageDecoder(_ImageDecoder):
             the data's own sizes decide.
         preallocate_height_hint: The same, for the height.
     """
+
+    _keeps_whole_images = True
 
     def _yields_any_size(self, source: Source) -> bool:
         transforms = source.pipelines[source.output].transforms

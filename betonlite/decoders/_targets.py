@@ -13,8 +13,9 @@ from .._format.masks_and_boxes import BOX
 from .._format.schema import Kind
 from .._kernels.base.gather import gather_padded
 from .._kernels.render.masks import HEADER, MASK, gather_masks
+from .._pipeline.abilities import FollowsImages
 from .._pipeline.context import Context
-from .._pipeline.following import FollowedPipeline, check_no_other_image_moves, follow, followed_output
+from .._pipeline.following import FollowedPipeline, check_no_other_image_moves, follow_as_target, followed_output
 from .._pipeline.geometry import COLUMNS, ROWS, nearest_pixels
 from .._pipeline.ragged import Boxes, RaggedSpec, samples_of
 from .._pipeline.spec import Spec
@@ -24,7 +25,7 @@ from ..errors import SampleError
 from ._varying import VaryingDecoder
 
 
-class FollowingDecoder(Decoder):
+class FollowingDecoder(Decoder, FollowsImages):
     """A decoder whose values lie on the images of another pipeline, and so must move with them."""
 
     follows: str | bool
@@ -32,7 +33,7 @@ class FollowingDecoder(Decoder):
     def _plan_following(self, source: DatasetSource) -> FollowedPipeline | None:
         output = followed_output(checked_follows(self.follows), source.column.schema, source.dataset, source.pipelines)
         if output is not None:
-            return follow(output, source)
+            return follow_as_target(output, source)
         if self.follows is True:
             check_no_other_image_moves(source)
         return None
