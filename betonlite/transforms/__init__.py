@@ -17,6 +17,7 @@ from ._per_sample import PerSample
 from ._photometric import ColorJitter, GaussianBlur, Grayscale, RandomGrayscale, RandomSolarize
 from ._poisoning import Poison, ReplaceLabel
 from ._policies import RandAugment, TrivialAugmentWide
+from ._with_targets import WithTargets
 
 __all__ = [
     "ColorJitter",
@@ -54,6 +55,7 @@ __all__ = [
     "ToTorchImage",
     "TrivialAugmentWide",
     "View",
+    "WithTargets",
     "jpeg_distortion",
 ]
 globals()["__getattr__"] = _submodules_of(__name__)  # set so, for type checkers to go on noticing typos
