@@ -27,7 +27,7 @@ NEWER_IMAGE_STAGES = [
     decoders.ResizePadRGBImageDecoder(8, (0.5, 2), (1, 2, 3)),
     decoders.RandomCropRGBImageDecoder(8, range(6, 20, 2), flip_prob=0.5),
 ]
-NEWER_OTHER_STAGES = [decoders.GeometryDecoder()]
+NEWER_OTHER_STAGES = [t.WithTargets(max), decoders.GeometryDecoder()]
 
 
 @pytest.fixture(scope="module")
