@@ -27,7 +27,11 @@ NEWER_IMAGE_STAGES = [
     decoders.ResizePadRGBImageDecoder(8, (0.5, 2), (1, 2, 3)),
     decoders.RandomCropRGBImageDecoder(8, range(6, 20, 2), flip_prob=0.5),
 ]
-NEWER_OTHER_STAGES = [decoders.GeometryDecoder(), decoders.InstancesDecoder(flip_pairs=[(0, 1)], keys=["boxes"])]
+NEWER_OTHER_STAGES = [
+    t.WithTargets(max),
+    decoders.GeometryDecoder(),
+    decoders.InstancesDecoder(flip_pairs=[(0, 1)], keys=["boxes"]),
+]
 
 
 @pytest.fixture(scope="module")
