@@ -26,7 +26,10 @@ from .stage import BranchPoint, Decoder, FieldPipeline, Placed, RecipeDecoder, S
 
 
 class StepPools:
-    """The buffer pool of each step, which lasts from epoch to epoch. A pickled one comes back empty."""
+    """The buffer pool of each step, which lasts from epoch to epoch. A pickled one comes back empty.
+
+    The plans for all shapes of batch share a step's pool.
+    """
 
     def __init__(self, most_spare: int) -> None:
         self._most_spare = most_spare

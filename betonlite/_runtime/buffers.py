@@ -13,6 +13,8 @@ import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
 _ALIGNMENT = 64
+_RECENT_REQUESTS = 64
+_MOST_EXCESS = 1.25  # A buffer is kept while it is at most so many times as large as the largest recent request.
 
 
 class _Buffer(NamedTuple):
@@ -25,12 +27,16 @@ class _Buffer(NamedTuple):
 class BufferPool:
     """The spare buffers of one pipeline step, of which it keeps at most `most_spare`.
 
+    A buffer serves any request that fits into it. So where batches vary in size, the buffers grow to the largest, and
+    their number does not depend on how many sizes there are. Those that no recent request has needed are dropped.
+
     Any thread may use the pool. It takes no lock, since buffers come back from finalisers, which may run on a thread
     that would be holding that lock.
     """
 
     def __init__(self, most_spare: int) -> None:
         self._spare: deque[_Buffer] = deque(maxlen=most_spare)
+        self._recent_sizes: deque[int] = deque(maxlen=_RECENT_REQUESTS)
 
     def take(self, shape: tuple[int, ...], dtype: DTypeLike, capacity: int) -> NDArray[Any]:
         """Return an uninitialised, contiguous array. Its buffer returns to the pool when its last view is dropped.
@@ -41,16 +47,25 @@ class BufferPool:
         element = np.dtype(dtype)
         sample_bytes = math.prod(shape[1:]) * element.itemsize
         size = max(capacity, shape[0]) * sample_bytes + _ALIGNMENT
+        self._recent_sizes.append(size)
+        return np.asarray(_Lease(self._find_buffer(size), self._spare, shape, element))
+
+    def _find_buffer(self, size: int) -> _Buffer:
+        new_size = size
         try:
-            buffer = self._spare.pop()
-            while len(buffer.memory) != size:  # This buffer is left over from another output size, so it is dropped.
+            while True:
                 buffer = self._spare.pop()
+                if len(buffer.memory) == size:
+                    return buffer
+                # Only a replacement is given room for more, since a caller that keeps its batches would keep that too.
+                new_size = max(size, *self._recent_sizes)
+                if size < len(buffer.memory) <= _MOST_EXCESS * new_size:
+                    return buffer
         except IndexError:
-            memory = np.empty(size, np.uint8)
+            memory = np.empty(new_size, np.uint8)
             start = memory.ctypes.data
             padding = (-start) % _ALIGNMENT
-            buffer = _Buffer(memory, start + padding)
-        return np.asarray(_Lease(buffer, self._spare, shape, element))
+            return _Buffer(memory, start + padding)
 
 
 class _Lease:
