@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -64,7 +64,7 @@ class _PlannedOperation:
     code: _GeneratedCode
     own_memory: _Query
     shared_memory: _Query
-    pools: dict[Any, BufferPool] = field(default_factory=dict)
+    pools: dict[Any, BufferPool]
 
     def call(self, context: Context, batch: Any, *decoder_arguments: Any) -> Any:
         """Call the code with the arguments that FFCV would give it."""
@@ -129,13 +129,15 @@ class _Adapter(RunsUserCode):
         shared_memory = self._call_method("declare_shared_memory", given)
 
         # Code may depend on the state that it was generated for, so each place in the pipelines has its own.
-        key = (id(self._place), given.dtype, state.jit_mode)
+        # Where the loader varies the shape of batches, so has each shape, and those share their buffers.
+        key = (id(self._place), given.dtype, state.jit_mode, given.shape if source.batch_shape else None)
+        pools = source.code.setdefault((id(self._place), "pools"), {}) if source.batch_shape else {}
         if key not in source.code:
             source.code[key] = self._generate_code(always_compiles or state.jit_mode, source.threads)
         kind = Spec if state.jit_mode else _InterpretedSpec
         shape = () if state.shape is None else state.shape
         output = kind(shape, state.dtype, device=check_device(state.device)).normalised()
-        return _PlannedOperation(operation, output, source.code[key], own_memory, shared_memory)
+        return _PlannedOperation(operation, output, source.code[key], own_memory, shared_memory, pools)
 
     def _generate_code(self, is_compiled: bool, threads: int) -> _GeneratedCode:
         fill = self._call_method("generate_code_for_shared_state")
