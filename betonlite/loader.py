@@ -20,12 +20,15 @@ from torch.utils.data import default_collate
 from ._dataset.advice import checksum_advice
 from ._dataset.dataset import Dataset
 from ._dataset.opening import Name
+from ._format.column import Column
 from ._kernels.base.checksum import checksum_ranges
 from ._loading import planning, process_group, versions
 from ._loading.assembly import build_pipelines, complete_specs
+from ._loading.batch_plan import BatchPlan
 from ._loading.checkpoints import Checkpoint, Progress
 from ._loading.dataloader_views import LoaderDataset
 from ._loading.epoch import EpochIterator, EpochPlan
+from ._loading.shapes import BatchShapes
 from ._loading.traversal import Traversal
 from ._loading.uncached import UncachedBytes
 from ._pipeline.context import Batch
@@ -34,6 +37,7 @@ from ._pipeline.plan import PipelinePlan
 from ._pipeline.planner import StepPools
 from ._pipeline.ragged import samples_of
 from ._pipeline.running import PendingBatch
+from ._pipeline.stage import BatchShape
 from ._preview.batches import draw_batches
 from ._runtime.executor import Executor
 from ._runtime.meter import Meter
@@ -66,12 +70,13 @@ class Loader(Traversal):
     memory is reused only after every array, tensor and view of it is gone. `len(loader)` counts an epoch's batches.
 
     These attributes may be assigned between epochs: `batch_size`, `num_workers`, `seed`, `drop_last`, `batches_ahead`,
-    `recompile`, `indices`, `order`, `traversal_order`, `sampler` and `next_epoch`.
+    `recompile`, `indices`, `order`, `traversal_order`, `sampler`, `batch_sampler`, `buckets`, `batch_shapes` and
+    `next_epoch`.
 
     Args:
         fname: A file; or a list, folder or glob of files, as one dataset; or a `Mixture`. A name may be a URL that
             starts with s3://, gs://, az:// or https://.
-        batch_size: The number of samples in a batch, on each rank.
+        batch_size: The number of samples in a batch, on each rank. It is needed unless there is a `batch_sampler`.
         num_workers: The number of threads that decode. Below 1, it is one for each core. Batches are the same for any.
         os_cache: Whether to read through a memory map. If not, large reads fill a cache of `cache_bytes`.
         order: An OrderOption, or a subclass of TraversalOrder.
@@ -84,7 +89,7 @@ class Loader(Traversal):
             without a decoder gets the field's default. With no list or an empty one, ToTensor follows that.
             For any name, a PipelineSpec.
         custom_fields: The class of each custom field, by name.
-        drop_last: Whether to leave out a last batch that is short.
+        drop_last: Whether to leave out a last batch that is short. With `buckets`, that is each bucket's last.
         batches_ahead: How many batches to prepare beyond the last one taken.
         recompile: Whether FFCV-style operations generate their code again at every iter().
         order_kwargs: The arguments with which a subclass of TraversalOrder is built.
@@ -92,6 +97,13 @@ class Loader(Traversal):
         cache_bytes: The size of the cache without `os_cache`. It also bounds how much of the file quasi-random order
             has in use at a time, and how much of a dataset in an object store is held in memory.
         sampler: A torch sampler, instead of an order. Its number 3 means `indices[3]`. The seed fixes its randomness.
+        batch_sampler: A torch batch sampler, or a list of lists, instead of `batch_size`, `order` and `sampler`. Its
+            batches may have any lengths.
+        buckets: A list of (height, width). Each image goes to the bucket with the nearest aspect ratio, and a batch
+            comes from one bucket, whose size replaces the `output_size` of every image decoder. Among buckets of the
+            same ratio, each batch draws one.
+        batch_shapes: A list of (height, width) or of sides, for multi-scale training. Each step draws one, the same on
+            every rank, which replaces the `output_size` of every image decoder.
         rank: This process's rank, to take its share without torch.distributed.
         world_size: The number of ranks, which goes with `rank`.
         exactly_once: Whether each sample comes once over all ranks, whose last steps may then differ.
@@ -122,7 +134,7 @@ class Loader(Traversal):
     def __init__(
         self,
         fname: Name | Iterable[Name] | Mixture,
-        batch_size: int,
+        batch_size: int | None = None,
         num_workers: int = -1,
         os_cache: bool = _OS_CACHE,
         order: OrderOption | type[TraversalOrder] = OrderOption.SEQUENTIAL,
@@ -139,6 +151,9 @@ class Loader(Traversal):
         verify: bool = False,
         cache_bytes: int = 1 << 30,
         sampler: Iterable[int] | None = None,
+        batch_sampler: Iterable[Iterable[int]] | None = None,
+        buckets: Iterable[Sequence[int]] | None = None,
+        batch_shapes: Iterable[int | Sequence[int]] | None = None,
         rank: int | None = None,
         world_size: int | None = None,
         exactly_once: bool = False,
@@ -153,8 +168,11 @@ class Loader(Traversal):
         self._gpu_cache_bytes = checks.integer("gpu_cache_bytes", gpu_cache_bytes, 0)
         self._gpu_tally: Tally | None = None  # This counts for the latest epoch, if that had a cache.
         self.sampler = sampler
+        self.batch_sampler = batch_sampler
+        self.buckets = buckets
+        self.batch_shapes = batch_shapes
         self.exactly_once = exactly_once
-        self.batch_size = checks.integer("batch_size", batch_size, 1)
+        self.batch_size = None if batch_size is None else checks.integer("batch_size", batch_size, 1)
         self.num_workers = checks.worker_count(num_workers)
         self._given_rank = process_group.given_rank(rank, world_size)
         self._distributed = process_group.checked_mode(distributed)
@@ -189,8 +207,10 @@ class Loader(Traversal):
         self._set_pipelines(pipelines or {})
         self._order_kwargs = dict(order_kwargs or {})
         self._set_order(order)
+        self._check_batching()
         gpu_renderers = GpuRenderers(self._gpu_memory)
-        self._plan_pipelines(0, gpu_renderers, self._indices)  # A mistake shows here, and not at the first batch.
+        # A mistake shows here, and not at the first batch.
+        self._plan_each_shape(0, gpu_renderers, self._indices, self._checked_batch_size())
         if self._gpu_cache_bytes and len(self._indices) and not gpu_renderers.cacheable_fields:
             remedy = "backend='betonlite'" if gpu_renderers.caches else "device='cuda'"
             message = f"{self.fname}: gpu_cache_bytes has no effect until an image decoder is given {remedy}."
@@ -244,24 +264,39 @@ class Loader(Traversal):
 
         For each output there is a row for each step, with the shape, dtype and device after it. A row says whether its
         stage is fused into a render or makes a pass of its own, whether it holds the GIL for each sample, and whether
-        it runs in `next()`, on the training loop's thread.
+        it runs in `next()`, on the training loop's thread. With `buckets` or `batch_shapes`, the rows are for the first
+        size, and all the sizes are listed below them.
         """
-        plans = self._plan_pipelines(self.next_epoch, GpuRenderers(self._gpu_memory), self._indices)
+        self._check_batching()
+        batch_size = self._checked_batch_size()
+        length = str(batch_size)
+        if self._batch_sampler is not None:
+            batch_size = self._whole_coming_epoch().batch_size
+            length = f"up to {batch_size}"
+        plans = self._plan_each_shape(self.next_epoch, GpuRenderers(self._gpu_memory), self._indices, batch_size)
         threads = counted(checks.worker_count(self.num_workers), "thread")
-        print(f"{self.fname}: batches of {self.batch_size}, made on {threads}, up to {self.batches_ahead} ahead")
-        print(explain(plans))
+        print(f"{self.fname}: batches of {length}, made on {threads}, up to {self.batches_ahead} ahead")
+        print(explain(next(iter(plans.values()))))
+        if self._buckets:
+            print(f"Buckets of {self._resized_images(self._buckets).schema.name!r}, as (height, width):")
+            for sizes, count in zip(self._buckets.groups, self._count_indices_by_group(self._buckets), strict=True):
+                print(f"  {' or '.join(map(str, sizes))}: {counted(int(count), 'sample')}")
+        if self._batch_shapes:
+            print(f"Each step draws a (height, width) from {', '.join(map(str, self._batch_shapes.sizes))}.")
 
     def filter(self, field_name: str, condition: Callable[[Any], Any]) -> Loader:
         """Return a loader like this one, for those of its samples whose value meets `condition`.
 
         The value is one sample's part of what this loader yields under that name, or of the field's default pipeline.
-        Masks, boxes and labels under CutMix are judged as they are stored.
+        Masks, boxes and labels under CutMix are judged as they are stored. An image has its decoder's own
+        `output_size` here, whatever `buckets` or `batch_shapes` say.
         """
         names = list(dict.fromkeys([*self.reader.field_names, *self.pipeline_specs]))
         if field_name not in names:
             raise ValueError(f"{self.fname}: cannot filter by {field_name!r}, only by one of {names}.")
-        if self._sampler is not None:
-            raise ValueError("A sampler's places would not fit the filtered samples. Filter first, then set `sampler`.")
+        if self._samplers:
+            name = "sampler" if self._batch_sampler is None else "batch_sampler"
+            raise ValueError(f"A sampler's places would not fit the filtered samples. Filter first, then set `{name}`.")
         is_kept = np.array([bool(condition(value)) for value in self._values_of(field_name)], bool)
 
         filtered = copy.copy(self)
@@ -283,6 +318,7 @@ class Loader(Traversal):
             pipelines |= self.pipeline_specs
 
         scan = copy.copy(self)
+        scan.buckets = scan.batch_shapes = None
         scan._set_pipelines(pipelines)
         scan._order = OrderOption.SEQUENTIAL
         scan._custom_order = None
@@ -300,7 +336,7 @@ class Loader(Traversal):
         old_version = versions.described(dataset)
         remedy = f"Make the loader with {versions.argument_for(dataset)}, or use set_epoch() to go on here."
         problem = f"{self.fname}: the state was saved on {old_version}, and the loader has a different one"
-        chooses_samples = not self._has_all_indices or self._sampler is not None or self._custom_order is not None
+        chooses_samples = not self._has_all_indices or self._samplers or self._custom_order is not None
         if self._is_version_given or chooses_samples:
             # A sample's number may have changed, so the user's own numbers could now mean other samples.
             raise ValueError(f"{problem}. {remedy}")
@@ -329,6 +365,22 @@ class Loader(Traversal):
         if self._latest_iterator and (iterator := self._latest_iterator()) is not None:
             iterator._start_over(self._plan_epoch)
 
+    def _batches_under_way(self) -> BatchPlan | None:
+        iterator = self._latest_iterator() if self._latest_iterator else None
+        if iterator is None or not self._progress.follows_an_iterator:
+            return None
+        return iterator._batches_under_way()
+
+    def _resized_images(self, shapes: BatchShapes) -> Column:
+        field = planning.first_resized_field(self._pipelines)
+        if field is None:
+            raise ValueError(
+                f"{self.fname}: {shapes.argument} give their size to the image decoders that have an output_size, but "
+                "no pipeline has one. Start an image's pipeline with RandomResizedCropRGBImageDecoder, "
+                "CenterCropRGBImageDecoder or ResizePadRGBImageDecoder, for example."
+            )
+        return self.reader._dataset.columns[field]
+
     def _set_pipelines(self, pipelines: Mapping[str, Any]) -> None:
         self.pipeline_specs = complete_specs(self.reader, pipelines)
         self._pipelines = build_pipelines(self.fname, self.pipeline_specs)
@@ -346,13 +398,13 @@ class Loader(Traversal):
         if self.distributed and not self._given_rank:
             versions.check_ranks_agree(dataset)
         visited = self._indices
-        if self._custom_order or self._sampler is not None:  # These may visit any samples, any number of times.
+        if self._custom_order or self._samplers:  # These may visit any samples, any number of times.
             visited = batches.between(0, batches.sample_count).ids
 
         gpu_columns = planning.columns_decoded_on_a_gpu(dataset, self._pipelines)
         find_cache = functools.partial(self._gpu_memory.cache, gpu_columns, self.fname)
         gpu_renderers = GpuRenderers(self._gpu_memory, find_cache)
-        pipelines = self._plan_pipelines(start.epoch_key, gpu_renderers, visited)
+        pipelines = self._plan_each_shape(start.epoch_key, gpu_renderers, visited, batches.batch_size)
         self._meter = Meter(self._meter)
         self._gpu_tally = gpu_renderers.tally if self._gpu_cache_bytes else None
 
@@ -380,8 +432,26 @@ class Loader(Traversal):
             on_progress=self._progress.begin(start, batches),
         )
 
+    def _plan_each_shape(
+        self, epoch: int, gpu_renderers: GpuRenderers, visited: NDArray[np.int64], batch_size: int
+    ) -> dict[BatchShape | None, list[PipelinePlan]]:
+        """Plan the pipelines for each shape that a batch may have. The plans share their buffers and GPU renderers."""
+        batch_size = min(batch_size, len(visited))
+        if self._shapes is None:
+            return {None: self._plan_pipelines(epoch, gpu_renderers, visited, batch_size, None)}
+        self._resized_images(self._shapes)
+        return {
+            shape: self._plan_pipelines(epoch, gpu_renderers, visited, batch_size, shape)
+            for shape in self._shapes.distinct()
+        }
+
     def _plan_pipelines(
-        self, epoch: int, gpu_renderers: GpuRenderers, visited: NDArray[np.int64], batch_size: int | None = None
+        self,
+        epoch: int,
+        gpu_renderers: GpuRenderers,
+        visited: NDArray[np.int64],
+        batch_size: int,
+        shape: BatchShape | None,
     ) -> list[PipelinePlan]:
         if self.code is None:
             self.code = {}
@@ -392,18 +462,33 @@ class Loader(Traversal):
             indices=visited,
             seed=self.seed,
             epoch=epoch,
-            batch_size=batch_size or min(self.batch_size, len(visited)),
+            batch_size=batch_size,
             threads=checks.worker_count(self.num_workers),
             code=self.code,
             device_renderers=gpu_renderers,
+            batch_shape=shape,
         )
 
-    def _load(self, ids: NDArray[np.int64], positions: NDArray[np.int64]) -> tuple[Any, ...]:
+    def _load_samples(self, ids: NDArray[np.int64], positions: NDArray[np.int64]) -> list[tuple[Any, ...]]:
+        """Return the outputs of each sample. Those of one bucket are made as one batch, as are all without buckets."""
+        shapes = self._shapes
+        if shapes is None:
+            return list(zip(*map(samples_of, self._load(ids, positions, None)), strict=True))
+        groups = shapes.groups_at(self._resized_images(shapes), lambda ids: ids, ids)
+        samples: dict[int, tuple[Any, ...]] = {}
+        for group in np.unique(groups).tolist():
+            places = np.flatnonzero(groups == group)
+            shape = shapes.choose(group, np.random.default_rng(positions[0]).random())
+            batch = self._load(ids[places], positions[places], shape)
+            samples.update(zip(places.tolist(), zip(*map(samples_of, batch), strict=True), strict=True))
+        return [samples[place] for place in range(len(ids))]
+
+    def _load(self, ids: NDArray[np.int64], positions: NDArray[np.int64], shape: BatchShape | None) -> tuple[Any, ...]:
         """Make one batch of these samples, on the caller's thread and outside any epoch. `positions` key its draws."""
         dataset = self.reader._dataset.holding(ids)
         if self.verify or dataset.is_remote:
             dataset.check_samples(ids)
-        plans = self._plan_pipelines(0, GpuRenderers(self._gpu_memory), ids, batch_size=len(ids))
+        plans = self._plan_pipelines(0, GpuRenderers(self._gpu_memory), ids, len(ids), shape)
         no_threads = Executor(lambda number, executor: None, count=0, threads=0, ahead=0)
         batch = Batch(ids, positions, ids, no_threads, Meter(), dataset.data)
         return PendingBatch(plans, list(self._pipelines), batch).deliver()

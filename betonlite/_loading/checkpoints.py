@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from .._util import checks
 from .batch_plan import BatchPlan
+from .schedules import Leg
 
 _VERSION = 1
 _COUNTS = ("epoch", "position", "ranks", "window_bytes")
@@ -22,13 +23,15 @@ class Checkpoint:
     """Where the next undelivered batch starts.
 
     Attributes:
-        position: The first position of the epoch's order that no rank has taken.
+        position: The first position of the epoch's order that no rank has taken. With `legs`, it is the number of
+            steps that have been taken.
         order: The order's kind, and a digest of the samples that it draws from. Like `ranks`, `window_bytes` and
             `order_digest`, it fixes the order, and so matters only within an epoch.
         ranks: The number of ranks that the order was made for.
         window_bytes: The size of a window of quasi-random order.
         announced_epoch: The latest epoch that a training loop has told the loader's views, if any has.
         order_digest: A checksum of what a user's sampler drew.
+        legs: How the epoch's batches have been formed so far, with buckets or a batch sampler.
     """
 
     epoch: int
@@ -38,6 +41,7 @@ class Checkpoint:
     window_bytes: int = 0
     announced_epoch: int | None = None
     order_digest: int | None = None
+    legs: tuple[Leg, ...] = ()
 
     @property
     def epoch_key(self) -> int:
@@ -74,6 +78,11 @@ class Progress:
     def __getstate__(self) -> dict[str, Any]:
         return {**vars(self), "_latest_iterator": None}
 
+    @property
+    def follows_an_iterator(self) -> bool:
+        """Whether an iterator has been made, and no other epoch or state has been chosen since."""
+        return self._latest_iterator is not None
+
     def skip_to(self, epoch: int) -> None:
         """Set the epoch for the next iter() alone. Naming the epoch that is about to be resumed changes nothing."""
         epoch = checks.integer("The epoch", epoch, 0)
@@ -98,7 +107,7 @@ class Progress:
         self.next_epoch = start.epoch + 1
         self._latest_iterator = iterator = object()
         was_resuming = self.is_resuming
-        fixed = (start.order, start.ranks, start.window_bytes, start.announced_epoch, plan.order_digest)
+        fixed = (start.order, start.ranks, start.window_bytes, start.announced_epoch, plan.order_digest, plan.legs)
 
         def on_progress(batches: int, has_stopped: bool) -> None:
             if self._latest_iterator is not iterator:
@@ -110,7 +119,7 @@ class Progress:
             self.is_resuming = False
             position = plan.position_after(batches)
             # With unequal shares, another rank may still have a step to take.
-            are_all_ranks_done = plan.has_equal_shares or has_stopped or position >= plan.length
+            are_all_ranks_done = plan.has_equal_shares or has_stopped or plan.is_over_after(batches)
             if batches == plan.batch_count and are_all_ranks_done:
                 self.checkpoint = start.start_of(start.epoch + 1)
             else:
@@ -121,6 +130,8 @@ class Progress:
     def state(self, dataset_identity: str, seed: int) -> dict[str, Any]:
         checkpoint = self.checkpoint if self.checkpoint.position else self.checkpoint.start_of(self.checkpoint.epoch)
         values = {name: value for name, value in asdict(checkpoint).items() if value is not None}
+        if legs := values.pop("legs"):
+            values["legs"] = [leg._asdict() for leg in legs]
         return {"version": _VERSION, "dataset": dataset_identity, "seed": seed, **values}
 
 
@@ -137,5 +148,21 @@ def parse_state(state: Mapping[str, Any]) -> SavedState:
         raise ValueError(f"This is not what Loader.state_dict() returns: {state!r:.200}.")
     names = [name for name in (*_COUNTS, *_OPTIONAL_COUNTS) if name in state]
     counts: dict[str, Any] = {name: checks.integer(f"The state's {name}", state[name], 0) for name in names}
-    checkpoint = replace(Checkpoint(0, order=str(state["order"])), **counts)
+    checkpoint = replace(Checkpoint(0, order=str(state["order"])), **counts, legs=_parse_legs(state.get("legs", ())))
     return SavedState(str(state["dataset"]), checks.integer("seed", state["seed"]), checkpoint)
+
+
+def _parse_legs(legs: Any) -> tuple[Leg, ...]:
+    try:
+        return tuple(
+            Leg(
+                first_step=checks.integer("first_step", leg["first_step"], 0),
+                ranks=checks.integer("ranks", leg["ranks"], 1),
+                batch_size=checks.integer("batch_size", leg["batch_size"], 1),
+                drop_last=bool(leg["drop_last"]),
+                exactly_once=bool(leg["exactly_once"]),
+            )
+            for leg in legs
+        )
+    except (KeyError, TypeError, ValueError):
+        raise ValueError(f"The state's legs are not what Loader.state_dict() returns: {legs!r:.200}.") from None

@@ -13,8 +13,6 @@ import numpy as np
 import torch
 from torch.utils.data import Dataset, Sampler, SequentialSampler
 
-from .._pipeline.ragged import samples_of
-
 
 class LoaderDataset(Dataset[tuple[Any, ...]]):
     """The samples that a loader visits. Item n is sample `loader.indices[n]`, as the loader's pipelines make it.
@@ -35,7 +33,8 @@ class LoaderDataset(Dataset[tuple[Any, ...]]):
         """A DataLoader asks for a whole batch in this way, so that stages such as mixup see one."""
         ids = self._loader.indices[[operator.index(slot) for slot in slots]]
         positions = torch.randint(1 << 62, (len(ids),), device="cpu").numpy()
-        return list(zip(*map(samples_of, self._loader._load(ids, positions)), strict=True))
+        samples: list[tuple[Any, ...]] = self._loader._load_samples(ids, positions)
+        return samples
 
     @property
     def classes(self) -> list[str]:
@@ -93,7 +92,7 @@ class LoaderBatchSampler(Sampler[list[int]]):
 
     @property
     def drop_last(self) -> bool:
-        return bool(self._loader._plan_for_length().drop_last)
+        return bool(self._loader.drop_last and not self._loader.exactly_once)
 
     def __len__(self) -> int:
         return len(self._loader)

@@ -6,12 +6,13 @@ import functools
 import os
 import time
 import weakref
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from .._pipeline.context import Batch
 from .._pipeline.plan import PipelinePlan
 from .._pipeline.running import PendingBatch
+from .._pipeline.stage import BatchShape
 from .._runtime.executor import Executor
 from .._runtime.meter import Meter
 from .._storage.storage import Storage
@@ -25,7 +26,7 @@ class EpochPlan(NamedTuple):
     """All that an epoch needs. It holds no reference to its loader.
 
     Attributes:
-        pipelines: The plan of each pipeline that reads a field.
+        pipelines: The plan of each pipeline that reads a field, for each shape that `batches` may give.
         outputs: The names of all outputs, in the order of a batch.
         start_reading: Starts to read ahead, for `batches` or for the rest of them.
         verify: Raises SampleError if one of some samples fails its checksum. It is None if they are not checked.
@@ -33,7 +34,7 @@ class EpochPlan(NamedTuple):
     """
 
     batches: BatchPlan
-    pipelines: Sequence[PipelinePlan]
+    pipelines: Mapping[BatchShape | None, Sequence[PipelinePlan]]
     outputs: Sequence[str]
     start_reading: Callable[[BatchPlan], ReadAhead]
     verify: Callable[[Numbers, Storage], None] | None
@@ -53,6 +54,7 @@ class EpochIterator:
         self._plan = plan
         self._delivered = 0
         self._is_closed = False
+        self._has_stopped = False
         self._plan_anew: Callable[[], EpochPlan] | None = None
         self._start_threads()
 
@@ -66,6 +68,7 @@ class EpochIterator:
     def __next__(self) -> tuple[Any, ...]:
         number = self._delivered
         if number == len(self):
+            self._has_stopped = True
             self._plan.on_progress(number, True)
             raise StopIteration
         if self._is_closed:
@@ -85,6 +88,10 @@ class EpochIterator:
         self._is_closed = True
         self._plan_anew = None
         self._finaliser()
+
+    def _batches_under_way(self) -> BatchPlan | None:
+        """Return its batches, unless it has been closed, or the loop has seen its end."""
+        return None if self._is_closed or self._has_stopped else self._plan.batches
 
     def _start_over(self, plan_anew: Callable[[], EpochPlan]) -> None:
         """If no batch has been delivered yet, drop the plan, and ask for another at the first `next()`."""
@@ -142,10 +149,11 @@ def _close(read_ahead: ReadAhead, executor: Executor, process: int) -> None:
 def _prepare(plan: EpochPlan, read_ahead: ReadAhead, number: int, executor: Executor) -> PendingBatch:
     """Make one batch, on a loader thread."""
     ids, positions = plan.batches.batch(number)
+    pipelines = plan.pipelines[plan.batches.shape(number)]
     data = plan.meter.timed(read_ahead.label, read_ahead.begin, number)
     try:
         if plan.verify:
             plan.meter.timed("verifying", plan.verify, ids, data)
-        return PendingBatch(plan.pipelines, plan.outputs, Batch(ids, positions, ids, executor, plan.meter, data))
+        return PendingBatch(pipelines, plan.outputs, Batch(ids, positions, ids, executor, plan.meter, data))
     finally:
         read_ahead.end(number, data)

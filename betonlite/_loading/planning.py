@@ -12,10 +12,12 @@ from .._format.column import Column
 from .._format.schema import Kind
 from .._pipeline.plan import PipelinePlan
 from .._pipeline.planner import StepPools, plan_pipeline
-from .._pipeline.stage import DatasetSource, FieldPipeline, RecipeDecoder
+from .._pipeline.stage import BatchShape, DatasetSource, FieldPipeline, RecipeDecoder
 from .._render.images import StoredImages
 from .._render.target import DeviceRenderers
 from .._runtime.meter import Meter
+from ..compat._crops import GeneratedCrops
+from ..decoders._images import CropDecoder
 from ..decoders._values import FieldlessDecoder
 from ..reader import Reader
 from .batch_plan import BatchPlan
@@ -38,6 +40,7 @@ def plan_pipelines(
     threads: int,
     code: dict[Any, Any],
     device_renderers: DeviceRenderers,
+    batch_shape: BatchShape | None,
 ) -> list[PipelinePlan]:
     """Return the plan of each pipeline that reads a field. The keywords are as `Source` describes them."""
     dataset = reader._dataset
@@ -60,6 +63,7 @@ def plan_pipelines(
             threads=threads,
             code=code,
             device_renderers=device_renderers,
+            batch_shape=batch_shape,
             dataset=dataset,
             column=column,
             handler=reader.handlers[pipeline.field],
@@ -75,6 +79,14 @@ def fields_read(pipelines: Mapping[str, FieldPipeline]) -> dict[str, str]:
         for output, pipeline in pipelines.items()
         if pipeline.branch_point is None and not isinstance(pipeline.decoder.stage, FieldlessDecoder)
     }
+
+
+def first_resized_field(pipelines: Mapping[str, FieldPipeline]) -> str | None:
+    """Return the field of the first output whose decoder takes the size that a loader chooses, if there is one."""
+    for pipeline in pipelines.values():
+        if isinstance(pipeline.decoder.stage, CropDecoder | GeneratedCrops):
+            return pipeline.field
+    return None
 
 
 def columns_decoded_on_a_gpu(dataset: Dataset, pipelines: Mapping[str, FieldPipeline]) -> list[Column]:

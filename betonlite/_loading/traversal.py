@@ -6,21 +6,25 @@ import dataclasses
 import functools
 import warnings
 import zlib
-from collections.abc import Iterable, Iterator, Mapping, Sized
+from collections.abc import Iterable, Iterator, Mapping, Sequence, Sized
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from .._dataset.dataset import Dataset
+from .._format.column import Column
 from .._kernels.base.keyed import key_of
 from .._util import checks
+from .._util.text import counted
 from ..order import OrderOption, QuasiRandom, Random, RankLocal, Sequential, TraversalOrder
 from ..reader import Reader
-from . import mixing, orders, process_group, samplers, versions
+from . import batching, mixing, orders, process_group, samplers, versions
 from .batch_plan import BatchPlan
 from .checkpoints import Checkpoint, Progress, parse_state
 from .dataloader_views import LoaderBatchSampler, LoaderSampler, SequentialLoaderSampler
+from .schedules import Leg
+from .shapes import BatchShapes
 
 _BUILT_IN_ORDERS = {kind._option: kind for kind in (Sequential, Random, QuasiRandom, RankLocal)}
 # Ranks whose sampler makes their shares all count positions from 0. This offset keeps their draws apart.
@@ -32,7 +36,7 @@ class Traversal:
 
     fname: str
     reader: Reader
-    batch_size: int
+    batch_size: int | None
     drop_last: bool
     exactly_once: bool
     cache_bytes: int
@@ -41,7 +45,13 @@ class Traversal:
     _distributed: process_group.Distributed
     _given_rank: process_group.Rank | None
     _sampler: Iterable[int] | None
+    # The pickles of earlier releases lack these four, and get the defaults.
+    _batch_sampler: Iterable[Iterable[int]] | None = None
+    _buckets: BatchShapes | None = None
+    _batch_shapes: BatchShapes | None = None
+    _group_sizes: NDArray[np.int64] | None = None  # This caches `_count_indices_by_group`.
     _is_sampler_checked: bool
+    _has_warned_of_buckets = False
     _has_warned_of_ranks = False
     _ignores_weights = False  # `filter` sets this on its copy, which must visit every sample of a mixture once.
     _progress: Progress
@@ -55,7 +65,7 @@ class Traversal:
         if self._given_rank:
             return True
         if self._distributed == "auto":
-            return process_group.group_size() > 1 and samplers.count_shares(self._sampler) is None
+            return process_group.group_size() > 1 and samplers.count_shares(self._samplers) is None
         return bool(self._distributed)
 
     @distributed.setter
@@ -67,7 +77,7 @@ class Traversal:
         """The seed. Unless one was given, it is 0 on ranks that share an epoch, and else the one that was drawn."""
         if self._seed is not None:
             return self._seed
-        is_shared = self.distributed or (samplers.count_shares(self._sampler) or 1) > 1
+        is_shared = self.distributed or (samplers.count_shares(self._samplers) or 1) > 1
         return 0 if is_shared else self._drawn_seed
 
     @seed.setter
@@ -93,9 +103,49 @@ class Traversal:
         self._is_sampler_checked = False
 
     @property
-    def batch_sampler(self) -> LoaderBatchSampler:
-        """A view of the coming epoch's batches. Frameworks tell the loader each epoch through its `sampler`."""
-        return LoaderBatchSampler(self, self._view_of_order())
+    def batch_sampler(self) -> Any:
+        """The batch sampler that was given. Without one, it is a view of the coming epoch's batches.
+
+        Frameworks tell the loader each epoch through that view's `sampler`.
+        """
+        return LoaderBatchSampler(self, self._view_of_order()) if self._batch_sampler is None else self._batch_sampler
+
+    @batch_sampler.setter
+    def batch_sampler(self, batch_sampler: Iterable[Iterable[int]] | None) -> None:
+        if isinstance(batch_sampler, LoaderBatchSampler) and batch_sampler._loader is self:
+            batch_sampler = None
+        if isinstance(batch_sampler, Iterator):
+            raise TypeError("batch_sampler must give a new iterator for each epoch, so it cannot be one. Pass a list.")
+        if not isinstance(batch_sampler, Iterable | None):
+            raise TypeError(
+                f"batch_sampler must yield a list of numbers for each batch, not be {batch_sampler!r:.100}."
+            )
+        if any(
+            isinstance(layer, LoaderSampler) and layer._loader is self for layer in samplers.layers_of(batch_sampler)
+        ):
+            raise ValueError("batch_sampler cannot draw from this loader's own `sampler`. Give it a torch sampler.")
+        self._batch_sampler = batch_sampler
+        self._is_sampler_checked = False
+
+    @property
+    def buckets(self) -> tuple[tuple[int, int], ...] | None:
+        """The (height, width) of each bucket, or None. Assigning others takes effect at the next iter()."""
+        return None if self._buckets is None else self._buckets.sizes
+
+    @buckets.setter
+    def buckets(self, buckets: Iterable[Sequence[int]] | None) -> None:
+        self._buckets = None if buckets is None else BatchShapes.of_buckets(buckets)
+        self._group_sizes = None
+        self._has_warned_of_buckets = False
+
+    @property
+    def batch_shapes(self) -> tuple[tuple[int, int], ...] | None:
+        """Each (height, width) that a batch may draw, or None. Assigning others takes effect at the next iter()."""
+        return None if self._batch_shapes is None else self._batch_shapes.sizes
+
+    @batch_shapes.setter
+    def batch_shapes(self, batch_shapes: Iterable[int | Sequence[int]] | None) -> None:
+        self._batch_shapes = None if batch_shapes is None else BatchShapes.of_sizes(batch_shapes)
 
     @property
     def next_epoch(self) -> int:
@@ -104,7 +154,7 @@ class Traversal:
 
     @next_epoch.setter
     def next_epoch(self, epoch: int) -> None:
-        samplers.take_new_epoch(self._sampler)  # This call is the later one, so it wins.
+        samplers.take_new_epoch(self._samplers)  # This call is the later one, so it wins.
         self._progress.skip_to(epoch)
 
     @property
@@ -139,15 +189,28 @@ class Traversal:
         self._custom_length: int | None = None
 
     def __len__(self) -> int:
-        """Return the number of batches in a whole epoch, on this rank."""
-        return self._plan_for_length().batch_count
+        """Return the number of batches in a whole epoch, on this rank.
+
+        If that varies from epoch to epoch, it is for the epoch under way, or else for the coming one.
+        """
+        if not self._lists_batches:
+            return self._plan_for_length().batch_count
+        self._check_batching()
+        leg, rank = self._leg(), self._rank().rank
+        if self._buckets and self._visits_each_index:
+            return leg.count_steps(int(leg.count_batches(self._count_indices_by_group(self._buckets)).sum()), rank)
+        if (plan := self._batches_under_way()) is not None:
+            return plan.first_step + plan.batch_count
+        if (count := samplers.count_batches(self._batch_sampler)) is not None:
+            return leg.count_steps(count, rank)
+        return self._whole_coming_epoch().batch_count
 
     def set_epoch(self, epoch: int) -> None:
         """Make this the epoch that comes next, however many iter() are made and dropped before its first batch.
 
         If a loaded state is about to resume that very epoch, it still does.
         """
-        samplers.take_new_epoch(self._sampler)  # This call is the later one, so it wins.
+        samplers.take_new_epoch(self._samplers)  # This call is the later one, so it wins.
         progress = self._progress
         pending = progress.checkpoint
         if progress.is_resuming and (pending.epoch, pending.order) == (epoch, self._order_name()):
@@ -172,15 +235,54 @@ class Traversal:
         if saved.checkpoint.position:
             self._check_same_order(saved.checkpoint)
         self._progress.resume_from(saved.checkpoint, is_from_state=True)
-        samplers.take_new_epoch(self._sampler)  # This call is the later one, so it wins.
+        samplers.take_new_epoch(self._samplers)  # This call is the later one, so it wins.
         self.seed = saved.seed
         if self._custom_order is not None:
             self._custom_order.seed = saved.seed
 
     def next_traversal_order(self) -> Any:
         """Return the ids of the samples that this rank visits in the epoch `next_epoch`."""
+        if self._lists_batches:
+            plan = self._whole_coming_epoch()
+            return plan.between(0, plan.share_size).ids
         self._update_custom_order()
         return self.traversal_order.sample_order(self.next_epoch)
+
+    @property
+    def _samplers(self) -> samplers.Layers:
+        """The layers of the user's sampler or batch sampler. It is empty if there is neither."""
+        if self._batch_sampler is not None:
+            return samplers.layers_of(self._batch_sampler)
+        return [] if self._sampler is None else [self._sampler]
+
+    @property
+    def _shapes(self) -> BatchShapes | None:
+        return self._buckets or self._batch_shapes
+
+    @property
+    def _lists_batches(self) -> bool:
+        """Whether batches are anything but plain slices of the order."""
+        return self._buckets is not None or self._batch_sampler is not None
+
+    @property
+    def _visits_each_index(self) -> bool:
+        """Whether every epoch is some order of `indices`."""
+        return not (self._samplers or self._custom_order is not None or mixing.is_weighted(self.reader._dataset))
+
+    @property
+    def _knows_only_its_share(self) -> bool:
+        """Whether a user's sampler or order divides the epoch among the ranks."""
+        if self._samplers:
+            return (samplers.count_shares(self._samplers) or 1) > 1
+        return self._custom_order is not None and self._rank().world_size > 1
+
+    def _resized_images(self, shapes: BatchShapes) -> Column:
+        """Return the images that choose the buckets. Raise ValueError if no decoder would take the sizes."""
+        raise NotImplementedError
+
+    def _batches_under_way(self) -> BatchPlan | None:
+        """Return the plan of the iterator that a loop is going through, if there is one."""
+        raise NotImplementedError
 
     def _go_back_to(self, dataset: Dataset, checkpoint: Checkpoint) -> None:
         """Load from another version of the dataset from now on."""
@@ -197,7 +299,7 @@ class Traversal:
         saved = progress.checkpoint
         saved_epoch = saved.epoch if saved.announced_epoch is None else saved.announced_epoch
         if not (progress.is_resuming and progress.is_from_state and saved_epoch >= epoch):
-            samplers.take_new_epoch(self._sampler)  # This call is the later one, so it wins.
+            samplers.take_new_epoch(self._samplers)  # This call is the later one, so it wins.
             progress.resume_from(Checkpoint(epoch, announced_epoch=epoch), is_from_state=False)
 
     def _follow_the_samplers_epoch(self) -> None:
@@ -205,17 +307,17 @@ class Traversal:
 
         An earlier epoch is not followed, since a script that goes through the loader twice would get repeats.
         """
-        epoch = samplers.take_new_epoch(self._sampler)
+        epoch = samplers.take_new_epoch(self._samplers)
         if epoch is not None and epoch > self.next_epoch:
             self.set_epoch(epoch)
 
     def _view_of_order(self) -> LoaderSampler:
-        is_sequential = self._sampler is None and self._order is OrderOption.SEQUENTIAL
+        is_sequential = not self._samplers and self._order is OrderOption.SEQUENTIAL
         return SequentialLoaderSampler(self) if is_sequential else LoaderSampler(self)
 
     def _warn_if_ranks_repeat_each_other(self, stacklevel: int) -> None:
         is_settled = self._distributed is not None or self.distributed or self._has_warned_of_ranks
-        if is_settled or samplers.count_shares(self._sampler) is not None or process_group.group_size() == 1:
+        if is_settled or samplers.count_shares(self._samplers) is not None or process_group.group_size() == 1:
             return
         self._has_warned_of_ranks = True
         warnings.warn(
@@ -231,6 +333,7 @@ class Traversal:
         self._indices = np.arange(count, dtype=np.int64) if indices is None else checks.sample_ids(indices, count)
         self._has_all_indices = indices is None
         self._indices_digest: int | None = None
+        self._group_sizes = None
         if self._custom_order is not None:
             self._custom_order.indices = self._indices.copy()
             self._custom_length = None
@@ -267,7 +370,13 @@ class Traversal:
         if self._sampler is not None:
             length = len(self._sampler) if isinstance(self._sampler, Sized) else "?"
             kind = f"{type(self._sampler).__name__} ({getattr(self._sampler, 'num_replicas', 1)} x {length} draws)"
-        return f"{kind} over {len(self._indices)} indices ({self._indices_digest:08x})"
+        if self._batch_sampler is not None:
+            kind = samplers.describe_batches(self._samplers)
+        name = f"{kind} over {len(self._indices)} indices ({self._indices_digest:08x})"
+        if self._buckets:
+            field = self._resized_images(self._buckets).schema.name
+            name += f" in {counted(len(self._buckets.sizes), 'bucket')} of {field!r} ({self._buckets.digest:08x})"
+        return name
 
     def _check_same_order(self, checkpoint: Checkpoint) -> None:
         """A position within an epoch means something only in the same order."""
@@ -275,6 +384,13 @@ class Traversal:
             problem = f"a TraversalOrder makes its own shares, and did so for {checkpoint.ranks} ranks"
         elif checkpoint.order != self._order_name():
             problem = f"it is within an epoch of {checkpoint.order}, not of {self._order_name()}"
+        elif self._lists_batches and not checkpoint.legs:
+            problem = "it has lost its entry 'legs'"
+        elif self._buckets and self._knows_only_its_share and not self._leg().has_settings_of(checkpoint.legs[-1]):
+            problem = (
+                "with buckets and a sampler or order that makes its own shares, batch_size, drop_last and exactly_once "
+                "must be as they were"
+            )
         else:
             return
         raise ValueError(f"{self.fname}: cannot resume the state: {problem}. set_epoch() starts a whole epoch.")
@@ -299,17 +415,80 @@ class Traversal:
             self._check_same_order(start)
         plan = self._plan_batches(start)
         if not (plan.sample_count or plan.start or (self.exactly_once and plan.length)):
-            advice = " Lower batch_size, or pass drop_last=False." if plan.share_size else ""
-            message = f"{self.fname}: {plan.share_size} samples make no batch of {self.batch_size}.{advice}"
-            warnings.warn(message, stacklevel=4)
+            warnings.warn(f"{self.fname}: {self._why_no_batch(plan)}", stacklevel=4)
+        elif self._buckets and plan.drop_last:
+            self._warn_of_small_buckets(self._buckets)
         return start, plan
+
+    def _why_no_batch(self, plan: BatchPlan) -> str:
+        if self._batch_sampler is not None:
+            if plan.length:
+                return f"batch_sampler has fewer batches than the {plan.ranks} ranks. Pass drop_last=False."
+            return "batch_sampler yields no batch."
+        count = plan.length if self._buckets else plan.share_size
+        advice = " Lower batch_size, or pass drop_last=False." if count else ""
+        where = " in their buckets, for each rank" if self._buckets else ""
+        return f"{count} samples make no batch of {self.batch_size}{where}.{advice}"
+
+    def _warn_of_small_buckets(self, buckets: BatchShapes) -> None:
+        """With `drop_last`, a bucket that cannot fill a batch is left out of every epoch, unless its samples repeat."""
+        if self._has_warned_of_buckets:
+            return
+        counts = self._count_indices_by_group(buckets)
+        small = np.flatnonzero((counts > 0) & (counts < self._checked_batch_size()))
+        if len(small):
+            self._has_warned_of_buckets = True
+            sizes = [buckets.groups[group][0] for group in small]
+            warnings.warn(
+                f"{self.fname}: the buckets {sizes} have too few samples for a batch of {self.batch_size}, so "
+                f"drop_last may leave their {counted(int(counts[small].sum()), 'sample')} out of every epoch. Remove "
+                "those buckets, or pass drop_last=False.",
+                stacklevel=5,
+            )
+
+    def _count_indices_by_group(self, buckets: BatchShapes) -> NDArray[np.int64]:
+        """Return how many of `indices` fall to each aspect ratio of the loader's buckets."""
+        if self._group_sizes is None:
+            groups = buckets.groups_at(self._resized_images(buckets), lambda ids: ids, self._indices)
+            self._group_sizes = np.bincount(groups, minlength=len(buckets.groups))
+        return self._group_sizes
+
+    def _checked_batch_size(self) -> int:
+        """Return the batch size. A batch sampler has no use for it, and then it is 1."""
+        if self._batch_sampler is not None:
+            return 1
+        if self.batch_size is None:
+            raise TypeError("Loader needs a batch_size, unless it has a batch_sampler.")
+        return checks.integer("batch_size", self.batch_size, 1)
+
+    def _check_batching(self) -> None:
+        """Refuse the settings that rule each other out. Each may be assigned, so this is done for every epoch."""
+        self._checked_batch_size()
+        if self._buckets and self._batch_shapes:
+            raise ValueError(
+                "Give buckets or batch_shapes, not both. For several scales in buckets, list several sizes of each "
+                "aspect ratio in buckets."
+            )
+        if self._batch_sampler is not None and self._buckets:
+            raise ValueError(
+                "A batch_sampler forms the batches, so it takes no buckets. Give them a `sampler` instead."
+            )
+        has_an_order = self._sampler is not None or self._order is not OrderOption.SEQUENTIAL
+        if self._batch_sampler is not None and has_an_order:
+            raise ValueError("A batch_sampler takes the place of `sampler` and `order`, so leave those out.")
+
+    def _leg(self, first_step: int = 0) -> Leg:
+        drop_last = bool(self.drop_last and not self.exactly_once)
+        return Leg(first_step, self._rank().world_size, self._checked_batch_size(), drop_last, bool(self.exactly_once))
 
     def _whole_coming_epoch(self) -> BatchPlan:
         self._follow_the_samplers_epoch()
         return self._plan_batches(self._start_of_coming_epoch())
 
     def _plan_for_length(self) -> BatchPlan:
-        """Return a plan that is as long as a whole epoch's. It has other samples, so that it costs no order."""
+        """Return a plan that is as long as a whole epoch's. It may have other samples, so that it costs no order."""
+        if self._lists_batches:
+            return self._whole_coming_epoch()
         length: int | None = len(self._indices)
         if not self._ignores_weights:
             length = mixing.epoch_length(self.reader._dataset, self._indices)
@@ -327,7 +506,7 @@ class Traversal:
         return BatchPlan(
             ids_at,
             length,
-            batch_size=checks.integer("batch_size", self.batch_size, 1),
+            batch_size=self._checked_batch_size(),
             drop_last=self.drop_last and not self.exactly_once,
             rank=rank,
             ranks=ranks,
@@ -336,44 +515,67 @@ class Traversal:
         )
 
     def _plan_batches(self, start: Checkpoint) -> BatchPlan:
-        if self._sampler is not None or self._custom_order is not None:
+        self._check_batching()
+        if self._samplers or self._custom_order is not None:
             mixing.refuse_own_order(self.reader._dataset)
-        if self._sampler is not None:
-            return self._plan_from_sampler(self._sampler, start)
-        if self._custom_order is not None:
-            return self._plan_from_custom_order(self._custom_order, start)
-        return self._plan_from_built_in_order(OrderOption(self._order), self._indices, self.seed, start)
+        if self._samplers:
+            plan = self._plan_from_sampler(self._samplers, start)
+        elif self._custom_order is not None:
+            plan = self._plan_from_custom_order(self._custom_order, start)
+        else:
+            plan = self._plan_from_built_in_order(OrderOption(self._order), self._indices, self.seed, start)
+        if self._buckets:
+            plan = self._plan_in_buckets(plan, self._buckets, start)
+        if self._shapes:
+            plan = dataclasses.replace(plan, shapes=self._shapes, shape_key=key_of(self.seed, start.epoch_key, "shape"))
+        return plan
 
-    def _plan_from_sampler(self, sampler: Iterable[int], start: Checkpoint) -> BatchPlan:
+    def _plan_in_buckets(self, order: BatchPlan, buckets: BatchShapes, start: Checkpoint) -> BatchPlan:
+        images = self._resized_images(buckets)
+        is_sequential = self._order is OrderOption.SEQUENTIAL and not self._samplers
+        key = None if is_sequential else key_of(self.seed, start.epoch_key, "buckets")
+        leg = self._leg(start.position)
+        if not self._knows_only_its_share:
+            return batching.in_buckets(order, buckets, images, key, start.legs, leg)
+        groups_in_use = len(buckets.groups)
+        if self._samplers:  # Unlike a TraversalOrder, a sampler keeps to `indices`.
+            groups_in_use = int(np.count_nonzero(self._count_indices_by_group(buckets)))
+        return batching.share_in_buckets(order, buckets, images, key, groups_in_use, leg)
+
+    def _plan_from_sampler(self, layers: samplers.Layers, start: Checkpoint) -> BatchPlan:
         is_shared_by_loader = self._rank().world_size > 1
-        is_shared_by_sampler = (samplers.count_shares(sampler) or 1) > 1
-        is_shared_twice = is_shared_by_loader and (is_shared_by_sampler or hasattr(sampler, "num_replicas"))
+        is_shared_by_sampler = (samplers.count_shares(layers) or 1) > 1
+        has_replicas = any(hasattr(layer, "num_replicas") for layer in layers)
+        is_shared_twice = is_shared_by_loader and (is_shared_by_sampler or has_replicas)
         if self._order is not OrderOption.SEQUENTIAL or is_shared_twice:
             raise ValueError("A sampler takes the place of `order`, and a DistributedSampler of `distributed` too.")
         key = key_of(self.seed, start.epoch_key, "sampler")
-        slots = samplers.draw(sampler, start.epoch, key, len(self._indices))
+        drawn = samplers.draw(layers, start.epoch, key, len(self._indices), as_batches=self._batch_sampler is not None)
         # A state is the same on every rank, so it can hold no digest of one rank's share.
-        digest = None if is_shared_by_sampler else zlib.crc32(slots.data)
+        digest = None if is_shared_by_sampler else drawn.digest
 
         is_repeatable = start.order_digest in (None, digest)
         if not self._is_sampler_checked:
             self._is_sampler_checked = True
-            is_repeatable &= samplers.can_draw_again(sampler, slots, start.epoch, key, len(self._indices))
+            is_repeatable &= samplers.can_draw_again(layers, drawn, start.epoch, key, len(self._indices))
             if is_shared_by_loader and digest is not None:
                 subject = f"{self.reader._dataset.identity}/{start.order}/{key}"
                 is_repeatable &= process_group.agrees_with_other_ranks(subject, digest)
         if not is_repeatable:
             warnings.warn(
-                f"{self.fname}: the sampler {type(sampler).__name__} has state or randomness of its own, which the "
+                f"{self.fname}: the sampler {type(layers[0]).__name__} has state or randomness of its own, which the "
                 "loader's seed does not fix. So ranks may disagree on the order, and a resume may repeat and miss "
                 "samples. Have it make each epoch anew, from the global generator of torch, NumPy or random, or "
                 "from the epoch that its set_epoch method is given.",
                 stacklevel=6,
             )
 
-        plan = self._batch_plan(orders.sequential(self._indices[slots]), len(slots), start.position)
-        draw_offset = _POSITIONS_FOR_A_RANK * samplers.rank_of(sampler)
-        return dataclasses.replace(plan, draw_offset=draw_offset, order_digest=digest)
+        plan = self._batch_plan(orders.sequential(self._indices[drawn.slots]), len(drawn.slots), start.position)
+        draw_offset = _POSITIONS_FOR_A_RANK * samplers.rank_of(layers)
+        plan = dataclasses.replace(plan, draw_offset=draw_offset, order_digest=digest)
+        if drawn.lengths is None:
+            return plan
+        return batching.from_batch_sampler(plan, drawn.lengths, start.legs, self._leg(start.position))
 
     def _plan_from_custom_order(self, order: TraversalOrder, start: Checkpoint) -> BatchPlan:
         self._update_custom_order()

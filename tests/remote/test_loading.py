@@ -42,6 +42,14 @@ def test_batches_equal_those_of_a_local_copy(url, shards, order, ranks):
         assert as_lists(remote) == as_lists(local)
 
 
+def test_batches_of_varying_length_equal_those_of_a_local_copy(url, shards, tmp_path):
+    by_shape = {"buckets": [(8, 8), (8, 9), (9, 8), (8, 12)], "order": OrderOption.QUASI_RANDOM}
+    listed = {"batch_sampler": [range(first, first + first // 20 + 1) for first in range(0, 220, 13)]}
+    for options in (by_shape, {**listed, "cache_dir": tmp_path}):
+        options |= {"cache_bytes": 1 << 20, "drop_last": False, "rank": 1, "world_size": 2}
+        assert batches(url, **options) == batches(sorted(shards.glob("*.beton")), **options)
+
+
 @pytest.mark.parametrize("form", ["file", "no index", "glob", "list", "web file", "web folder", "pathlib"])
 def test_every_kind_of_name(s3, bucket, shards, url, form):
     files = sorted(shards.glob("*.beton"))
