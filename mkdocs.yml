@@ -60,6 +60,7 @@ nav:
       - guides/inspect.md
       - guides/order.md
       - guides/mixtures.md
+      - guides/varying-shapes.md
       - guides/aspect-ratio.md
       - guides/masks-and-boxes.md
       - guides/instances.md
