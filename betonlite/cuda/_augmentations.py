@@ -8,7 +8,16 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from .._kernels.augment.operations import BLUR, NOTHING, SHARPNESS, WARP_BILINEAR, WARP_NEAREST
+from .._kernels.augment.operations import (
+    BLUR,
+    NOTHING,
+    PILLOW_BICUBIC,
+    PILLOW_BILINEAR,
+    PILLOW_SHARPNESS,
+    SHARPNESS,
+    WARP_BILINEAR,
+    WARP_NEAREST,
+)
 from ._launch import as_cupy_stream, launch, on_gpu
 from ._transfer import send
 
@@ -41,7 +50,7 @@ def scratch_bytes_for(operations: NDArray[Any], shape: tuple[int, int, int]) -> 
     levels = height * width * channels
     if BLUR in codes:
         return 4 * (levels + height + width)  # A blur needs a float for each level, row and column.
-    if codes & {SHARPNESS, WARP_NEAREST, WARP_BILINEAR}:
+    if codes & {SHARPNESS, PILLOW_SHARPNESS, WARP_NEAREST, WARP_BILINEAR, PILLOW_BILINEAR, PILLOW_BICUBIC}:
         return levels  # These read a copy of the image.
     return 0
 

@@ -3,6 +3,7 @@
 
 #include "colour.cuh"
 #include "filters.cuh"
+#include "pillow_warp.cuh"
 #include "warp.cuh"
 
 enum { OPERATION_THREADS = 512 };
@@ -11,6 +12,8 @@ enum { OPERATION_THREADS = 512 };
 enum {
     NOTHING, BRIGHTNESS, CONTRAST, SATURATION, SHARPNESS, HUE, SOLARISE, POSTERISE, BLUR,
     GREY, AUTOCONTRAST, EQUALISE, WARP_NEAREST, WARP_BILINEAR,
+    LIFT_SHADOWS, PILLOW_CONTRAST, PILLOW_SATURATION, PILLOW_SHARPNESS, PILLOW_AUTOCONTRAST,
+    PILLOW_BILINEAR, PILLOW_BICUBIC,
 };
 
 struct Operation {
@@ -27,17 +30,23 @@ __device__ inline void apply(Image image, const Operation& operation, u8* scratc
     const float amount = operation.amount;
     const bool is_rgb = image.channels == 3;
     if (code == BRIGHTNESS) blend(image, amount, 0.0f);
-    else if (code == CONTRAST) blend(image, amount, mean_grey(image));
+    else if (code == CONTRAST) blend(image, amount, mean_grey(image, false));
     else if (code == SATURATION && is_rgb) saturate(image, amount);
-    else if (code == SHARPNESS) sharpen(image, amount, scratch);
+    else if (code == SHARPNESS || code == PILLOW_SHARPNESS) sharpen(image, amount, code == PILLOW_SHARPNESS, scratch);
     else if (code == HUE && is_rgb) turn_hue(image, amount);
     else if (code == SOLARISE) solarise(image, amount);
     else if (code == POSTERISE) posterise(image, amount);
     else if (code == BLUR) blur(image, operation.amount, operation.radii[0], operation.radii[1], (float*)scratch);
     else if (code == GREY && is_rgb) make_grey(image);
-    else if (code == AUTOCONTRAST || code == EQUALISE) spread_histograms(image, code == EQUALISE);
+    else if (code == AUTOCONTRAST || code == PILLOW_AUTOCONTRAST || code == EQUALISE) {
+        spread_histograms(image, code == EQUALISE, code == PILLOW_AUTOCONTRAST);
+    } else if (code == LIFT_SHADOWS) lift_shadows(image, amount);
+    else if (code == PILLOW_CONTRAST) pillow_contrast(image, amount);
+    else if (code == PILLOW_SATURATION && is_rgb) pillow_saturation(image, amount);
     else if (code == WARP_NEAREST || code == WARP_BILINEAR) {
         warp(image, operation.matrix, code == WARP_BILINEAR, operation.fill, operation.has_fill, scratch);
+    } else if (code == PILLOW_BILINEAR || code == PILLOW_BICUBIC) {
+        pillow_warp(image, operation.matrix, code == PILLOW_BICUBIC, operation.fill, scratch);
     }
 }
 

@@ -15,6 +15,7 @@ from .._pipeline.spec import Spec
 from .._util import checks
 from ._batches import colour_for
 from ._operations import Draws, OperationChooser, OperationTransform
+from ._timm_policy import IMAGENET_FILL, TimmRandAugment
 
 _WARPS = {"nearest": kernels.WARP_NEAREST, "bilinear": kernels.WARP_BILINEAR}
 _WITH_A_FACTOR = {
@@ -137,6 +138,22 @@ class RandAugment(_Policy):
         self.interpolation = interpolation
         self.fill = fill
         self._check()
+
+    @staticmethod
+    def from_timm(config: str, interpolation: Any = "random", fill: ArrayLike = IMAGENET_FILL) -> TimmRandAugment:
+        """Return timm's RandAugment, which has other operations and strengths than torchvision's.
+
+        The stage keeps these three arguments as attributes, which may be assigned between epochs.
+
+        Args:
+            config: As for timm's `--aa`, such as "rand-m9-mstd0.5-inc1". Its keys may be m, n, p, mstd, mmax, inc and
+                tweights. Any other is refused: t3a, t3aw and the old w, and whatever timm would skip.
+            interpolation: "nearest", "bilinear" or "bicubic", for shears, shifts and rotations. "random" draws one of
+                the last two each time, as timm's training script does by default.
+            fill: The colour of what those uncover, on the 0-255 scale. timm takes the mean that it normalises with, and
+                so the default is ImageNet's mean. It is rounded.
+        """
+        return TimmRandAugment(config, interpolation, fill)
 
     def _check(self) -> None:
         super()._check()

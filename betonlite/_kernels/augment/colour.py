@@ -1,4 +1,4 @@
-"""Change the colours of one contiguous uint8 image in place, by torchvision's arithmetic.
+"""Change the colours of one contiguous uint8 image in place, by torchvision's arithmetic or by Pillow's.
 
 LLVM vectorises the plain loops by itself. In each function, `levels` points to the image, `size` counts its levels, and
 `pixels` counts its pixels.
@@ -48,6 +48,41 @@ def make_grey(levels: Pointer, pixels: int) -> None:
     for at in range(pixels):
         pixel = levels + 3 * at
         pixel[0] = pixel[1] = pixel[2] = luma_of(pixel)
+
+
+@inlined
+def _blend_as_pillow(level: Any, grey: Any, factor: Any) -> Any:
+    """Scale a level's distance from the float32 `grey`, with the rounding of Pillow's `Image.blend`."""
+    return as_level(grey + factor * (as_float(level) - grey))
+
+
+@internal
+def pillow_contrast(levels: Pointer, pixels: int, channels: int, factor: Any) -> None:
+    """Scale each level's distance from the image's mean grey level, which is rounded, by the float32 `factor`."""
+    total = 0
+    if channels == 3:
+        for at in range(pixels):
+            total += luma_of(levels + 3 * at)
+    else:
+        for at in range(pixels):
+            total += levels[at]
+    mean = as_float(total / pixels + 0.5)  # `as_float` drops the fraction.
+    for at in range(pixels * channels):
+        levels[at] = _blend_as_pillow(levels[at], mean, factor)
+
+
+@internal
+def pillow_saturation(levels: Pointer, pixels: int, factor: Any) -> None:
+    """Scale each level's distance from its RGB pixel's grey level, by the float32 `factor`."""
+    for at in range(pixels):
+        pixel = levels + 3 * at
+        grey = as_float(luma_of(pixel))
+        red = _blend_as_pillow(pixel[0], grey, factor)
+        green = _blend_as_pillow(pixel[1], grey, factor)
+        blue = _blend_as_pillow(pixel[2], grey, factor)
+        pixel[0] = red
+        pixel[1] = green
+        pixel[2] = blue
 
 
 @internal
@@ -101,6 +136,13 @@ def solarise(levels: Pointer, size: int, threshold: Any) -> None:
 
 
 @internal
+def lift_shadows(levels: Pointer, size: int, amount: int) -> None:
+    """Add `amount` to each level below 128. It is at most 128, so nothing overflows."""
+    for at in range(size):
+        levels[at] += amount if np.uint8(levels[at]) < 128 else 0
+
+
+@internal
 def posterise(levels: Pointer, size: int, bits: int) -> None:
     """Keep only the highest `bits` bits of each level."""
     mask = 0xFF00 >> bits
@@ -109,14 +151,19 @@ def posterise(levels: Pointer, size: int, bits: int) -> None:
 
 
 @internal
-def autocontrast(levels: Pointer, size: int, channels: int, memory: Pointer) -> None:
-    """Map each channel's lowest level to 0 and its highest to 255. `memory` has TABLE_BYTES."""
+def autocontrast(levels: Pointer, size: int, channels: int, as_pillow: bool, memory: Pointer) -> None:
+    """Map each channel's lowest level to 0 and its highest to 255. `memory` has TABLE_BYTES.
+
+    Pillow and torchvision each leave the highest level at 254 for some ranges, but not for the same ones.
+    """
     # Each of these arrays has an entry for every place in a period. So the loops over the image need not know which
     # channel a level belongs to, and can be vectorised.
     lowest = memory
     highest = lowest + _PERIOD
     offsets = pointer(highest + _PERIOD, np.float32)
     steps = offsets + _PERIOD
+    scales = pointer(steps + _PERIOD, np.float64)
+    shifts = scales + _PERIOD
     for at in range(_PERIOD):
         lowest[at] = 255
         highest[at] = 0
@@ -136,10 +183,18 @@ def autocontrast(levels: Pointer, size: int, channels: int, memory: Pointer) -> 
         for at in range(channel, _PERIOD, channels):
             offsets[at] = _ZERO if is_flat else as_float(low)
             steps[at] = _ONE if is_flat else as_float(high - low) * np.float32(1 / 255)
+            scales[at] = 1.0 if is_flat else 255 / (high - low)
+            shifts[at] = offsets[at] * scales[at]
 
     for start in range(0, size, _PERIOD):
-        for at in range(min(_PERIOD, size - start)):
-            levels[start + at] = as_level((as_float(levels[start + at]) - offsets[at]) / steps[at])
+        period = levels + start
+        count = min(_PERIOD, size - start)
+        if as_pillow:
+            for at in range(count):
+                period[at] = as_level(np.int32(period[at]) * scales[at] - shifts[at])
+        else:
+            for at in range(count):
+                period[at] = as_level((as_float(period[at]) - offsets[at]) / steps[at])
 
 
 @internal

@@ -131,14 +131,15 @@ def _sum_lines(lines: Pointer, weights: Pointer, radius: int, count: int, out: P
 
 
 @internal
-def sharpen(levels: Pointer, shape: Record, factor: Any, memory: Pointer) -> None:
+def sharpen(levels: Pointer, shape: Record, factor: Any, as_pillow: bool, memory: Pointer) -> None:
     """Scale each level's distance from a 3x3 smoothing of it, by the float32 `factor`. The border stays as it is.
 
-    `memory` has `blur_bytes`, for any radii.
+    Pillow and torchvision round differently. `memory` has `blur_bytes`, for any radii.
     """
     channels = shape.channels
     pitch = shape.width * channels
-    smooth_factor = np.float32(1) - factor
+    # Pillow steps from the smoothed level towards the level itself, and torchvision steps the other way.
+    step = factor if as_pillow else factor - np.float32(1)
     column_sums = pointer(memory, np.int16)
     original = memory + 2 * pitch  # This is a copy of the row that was reached last, as it was before sharpening.
     copy_bytes(original, levels, pitch)
@@ -153,4 +154,5 @@ def sharpen(levels: Pointer, shape: Record, factor: Any, memory: Pointer) -> Non
             square_sum = column_sums[at - channels] + column_sums[at] + column_sums[at + channels]
             total = as_float(square_sum) + np.float32(4) * own
             smooth = as_float(total * np.float32(1 / 13) + np.float32(0.5))  # `as_float` drops the fraction.
-            row[at] = as_level(own + smooth_factor * (smooth - own))
+            origin = smooth if as_pillow else own
+            row[at] = as_level(origin + step * (own - smooth))

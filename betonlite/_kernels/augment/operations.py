@@ -12,8 +12,21 @@ from ..base.jit import kernel, spliced
 from ..base.pointers import CACHE_LINE_BYTES, Pointer, Record, address_of, claim_next, start_of
 from ..base.scratch import reserve
 from .blending import BLACK, MEAN_GREY, MEAN_LEVEL, OWN_GREY, blend_image
-from .colour import TABLE_BYTES, autocontrast, equalise, luma_of, make_grey, posterise, solarise, turn_hue
+from .colour import (
+    TABLE_BYTES,
+    autocontrast,
+    equalise,
+    lift_shadows,
+    luma_of,
+    make_grey,
+    pillow_contrast,
+    pillow_saturation,
+    posterise,
+    solarise,
+    turn_hue,
+)
 from .filters import blur, blur_bytes, sharpen
+from .pillow_warp import pillow_warp, pillow_warp_bytes
 from .warp import warp, warp_bytes
 
 # These are the codes of the operations, which cuda/operations.cu shares. A comment says what `amount` is for each.
@@ -31,6 +44,14 @@ AUTOCONTRAST = 10
 EQUALISE = 11
 WARP_NEAREST = 12
 WARP_BILINEAR = 13
+LIFT_SHADOWS = 14  # the levels to add
+# These round as Pillow does, where their namesakes above round as torchvision does.
+PILLOW_CONTRAST = 15  # a factor
+PILLOW_SATURATION = 16  # a factor
+PILLOW_SHARPNESS = 17  # a factor
+PILLOW_AUTOCONTRAST = 18
+PILLOW_BILINEAR = 19
+PILLOW_BICUBIC = 20
 
 # One step in an image's list.
 OPERATION = np.dtype(
@@ -65,7 +86,7 @@ def apply_operations(images: Any, shapes: Any, operations: Any, counter: Any, sc
     """
     shape = shapes[0]
     steps = operations.shape[1]
-    needed = max(TABLE_BYTES, warp_bytes(shape))
+    needed = max(TABLE_BYTES, warp_bytes(shape), pillow_warp_bytes(shape))
     for number in range(len(images)):
         for step in range(steps):
             radii = start_of(operations[number, step].radii)
@@ -101,8 +122,8 @@ def _apply(levels: Pointer, shape: Record, operation: Record, memory: Pointer) -
         else:
             towards = OWN_GREY
         blend_image(levels, size, amount, towards)
-    elif code == SHARPNESS:
-        sharpen(levels, shape, amount, memory)
+    elif code == SHARPNESS or code == PILLOW_SHARPNESS:  # noqa: SIM109
+        sharpen(levels, shape, amount, code == PILLOW_SHARPNESS, memory)
     elif code == HUE and is_rgb:
         turn_hue(levels, pixels, amount)
     elif code == SOLARISE:
@@ -114,12 +135,20 @@ def _apply(levels: Pointer, shape: Record, operation: Record, memory: Pointer) -
         blur(levels, shape, operation.amount, radii[_ACROSS], radii[_DOWN], memory)
     elif code == GREY and is_rgb:
         make_grey(levels, pixels)
-    elif code == AUTOCONTRAST:
-        autocontrast(levels, size, shape.channels, memory)
+    elif code == AUTOCONTRAST or code == PILLOW_AUTOCONTRAST:  # noqa: SIM109
+        autocontrast(levels, size, shape.channels, code == PILLOW_AUTOCONTRAST, memory)
     elif code == EQUALISE:
         equalise(levels, pixels, shape.channels, memory)
-    elif code >= WARP_NEAREST:
+    elif WARP_NEAREST <= code <= WARP_BILINEAR:
         warp(levels, shape, operation, code == WARP_BILINEAR, memory)
+    elif code == LIFT_SHADOWS:
+        lift_shadows(levels, size, int(amount))
+    elif code == PILLOW_CONTRAST:
+        pillow_contrast(levels, pixels, shape.channels, amount)
+    elif code == PILLOW_SATURATION and is_rgb:
+        pillow_saturation(levels, pixels, amount)
+    elif PILLOW_BILINEAR <= code <= PILLOW_BICUBIC:
+        pillow_warp(levels, shape, operation, code == PILLOW_BICUBIC, memory)
 
 
 @kernel(types.uint8[:, ::1], types.uint8[:, ::1], types.int64[::1])

@@ -12,16 +12,16 @@ from ..base.pointers import Pointer, Record, copy_bytes, pointer, start_of
 from ..base.vectors import load_floats, splat
 
 # Coordinates in the source are in fixed point, so that stepping along a row is exact.
-_FRACTION_BITS = 32
-_ONE = 1 << _FRACTION_BITS
-_FRACTION = _ONE - 1  # a mask
+FRACTION_BITS = 32
+ONE = 1 << FRACTION_BITS
+_FRACTION = ONE - 1  # a mask
 
 # A pixel has 1 or 3 bytes, but it is faster to read and write it as 4 or 8. So buffers have some bytes to spare.
 _SPARE_BYTES = 8
 _FILL_BYTES = 4
 
 # These are the entries of an operation's matrix. Each name has the source's coordinate first.
-_X_PER_COLUMN, _X_PER_ROW, _X_OFFSET, _Y_PER_COLUMN, _Y_PER_ROW, _Y_OFFSET = range(6)
+X_PER_COLUMN, X_PER_ROW, X_OFFSET, Y_PER_COLUMN, Y_PER_ROW, Y_OFFSET = range(6)
 
 
 class _Neighbours(NamedTuple):
@@ -58,24 +58,24 @@ def warp(levels: Pointer, shape: Record, operation: Record, is_bilinear: bool, m
     copy_bytes(fill, start_of(operation.fill), _FILL_BYTES)
 
     matrix = start_of(operation.matrix)
-    x_step = _to_fixed_point(matrix[_X_PER_COLUMN])
-    y_step = _to_fixed_point(matrix[_Y_PER_COLUMN])
+    x_step = to_fixed_point(matrix[X_PER_COLUMN])
+    y_step = to_fixed_point(matrix[Y_PER_COLUMN])
     rounding = 0.0 if is_bilinear else 0.5  # With this added, dropping the fraction finds the nearest pixel.
-    rows_only_shift = x_step == _ONE and y_step == 0
+    rows_only_shift = x_step == ONE and y_step == 0
     for row in range(height):
-        x = _to_fixed_point(matrix[_X_PER_ROW] * row + matrix[_X_OFFSET] + rounding)
-        y = _to_fixed_point(matrix[_Y_PER_ROW] * row + matrix[_Y_OFFSET] + rounding)
+        x = to_fixed_point(matrix[X_PER_ROW] * row + matrix[X_OFFSET] + rounding)
+        y = to_fixed_point(matrix[Y_PER_ROW] * row + matrix[Y_OFFSET] + rounding)
         is_on_a_pixel = ((x | y) & _FRACTION) == 0
         if rows_only_shift and (not is_bilinear or is_on_a_pixel):
             # The pixels from `start` up to `stop` are one stretch of a source row, and the others lie outside.
-            left = x >> _FRACTION_BITS
-            top = y >> _FRACTION_BITS
-            start = min(max(-left, 0), width) if _is_in_range(top, height) else width
+            left = x >> FRACTION_BITS
+            top = y >> FRACTION_BITS
+            start = min(max(-left, 0), width) if is_in_range(top, height) else width
             stop = max(min(width - left, width), start)
             source = original + (top * pitch + (left + start) * channels)
-            _fill_pixels(line, start, channels, fill)
+            fill_pixels(line, start, channels, fill)
             copy_bytes(line + start * channels, source, (stop - start) * channels)
-            _fill_pixels(line + stop * channels, width - stop, channels, fill)
+            fill_pixels(line + stop * channels, width - stop, channels, fill)
         elif is_bilinear:
             for at in range(0, pitch, channels):
                 _interpolate(original, shape, x, y, operation.has_fill, line + at)
@@ -83,9 +83,9 @@ def warp(levels: Pointer, shape: Record, operation: Record, is_bilinear: bool, m
                 y += y_step
         else:
             for at in range(0, pitch, channels):
-                left = x >> _FRACTION_BITS
-                top = y >> _FRACTION_BITS
-                is_inside = _is_in_range(left, width) & _is_in_range(top, height)  # `and` would add a branch.
+                left = x >> FRACTION_BITS
+                top = y >> FRACTION_BITS
+                is_inside = is_in_range(left, width) & is_in_range(top, height)  # `and` would add a branch.
                 source_at = (top * pitch + left * channels) if is_inside else size  # The fill colour is at `size`.
                 pointer(line + at, np.int32)[0] = pointer(original + source_at, np.int32)[0]
                 x += x_step
@@ -94,18 +94,18 @@ def warp(levels: Pointer, shape: Record, operation: Record, is_bilinear: bool, m
 
 
 @inlined
-def _to_fixed_point(value: float) -> int:
-    return int(np.rint(value * 2.0**_FRACTION_BITS))
+def to_fixed_point(value: float) -> int:
+    return int(np.rint(value * 2.0**FRACTION_BITS))
 
 
 @inlined
-def _is_in_range(value: int, limit: int) -> Any:
+def is_in_range(value: int, limit: int) -> Any:
     """Return whether 0 <= value < limit. One comparison is enough, because a negative value is huge when unsigned."""
     return np.uint64(value) < np.uint64(limit)
 
 
 @inlined
-def _fill_pixels(line: Pointer, pixels: int, channels: int, colour: Pointer) -> None:
+def fill_pixels(line: Pointer, pixels: int, channels: int, colour: Pointer) -> None:
     """Set `pixels` pixels to one colour. This writes up to three bytes past the last of them."""
     for at in range(pixels):
         copy_bytes(line + at * channels, colour, _FILL_BYTES)
@@ -114,10 +114,10 @@ def _fill_pixels(line: Pointer, pixels: int, channels: int, colour: Pointer) -> 
 @inlined
 def _neighbours(coordinate: int, extent: int) -> _Neighbours:
     """Find the pixels around a fixed-point coordinate. One outside the image becomes pixel 0, with no weight."""
-    first = coordinate >> _FRACTION_BITS
-    fraction = np.float32(coordinate & _FRACTION) * np.float32(2.0**-_FRACTION_BITS)
-    has_first = _is_in_range(first, extent)
-    has_second = _is_in_range(first + 1, extent)
+    first = coordinate >> FRACTION_BITS
+    fraction = np.float32(coordinate & _FRACTION) * np.float32(2.0**-FRACTION_BITS)
+    has_first = is_in_range(first, extent)
+    has_second = is_in_range(first + 1, extent)
     first_weight = (np.float32(1) - fraction) if has_first else np.float32(0)
     second_weight = fraction if has_second else np.float32(0)
     first_pixel = first if has_first else 0

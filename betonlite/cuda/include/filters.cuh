@@ -58,7 +58,7 @@ __device__ inline void blur(Image image, double sigma, int most_across, int most
 }
 
 // Scale each level's distance from a 3x3 smoothing of it. The border stays. `scratch` has a byte for each level.
-__device__ inline void sharpen(Image image, float factor, u8* scratch) {
+__device__ inline void sharpen(Image image, float factor, bool as_pillow, u8* scratch) {
     const u8* before = copy_levels(image, scratch);
     const int step = image.channels;
     const int pitch = image.width * step;
@@ -71,6 +71,7 @@ __device__ inline void sharpen(Image image, float factor, u8* scratch) {
         }
         const float own = before[at];
         const float smooth = int(total * float(1.0 / 13) + 0.5f);
-        image.levels[at] = floor_level(own + (1.0f - factor) * (smooth - own));
+        if (as_pillow) image.levels[at] = floor_level(smooth + factor * (own - smooth));
+        else image.levels[at] = floor_level(own + (1.0f - factor) * (smooth - own));
     }
 }
