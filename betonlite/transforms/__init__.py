@@ -2,6 +2,7 @@
 
 from .._util.aliases import submodules_of as _submodules_of
 from ..decoders import SampleIndex
+from ._batch_mixup import Mixup
 from ._colour import RandomBrightness, RandomContrast, RandomSaturation
 from ._conversion import Convert, Squeeze, ToDevice, ToTensor, ToTorchImage, View
 from ._crops import RandomCrop, RandomResizedCrop, RandomTranslate
@@ -28,6 +29,7 @@ __all__ = [
     "ImageMixup",
     "JpegDistortion",
     "LabelMixup",
+    "Mixup",
     "MixupToOneHot",
     "ModuleWrapper",
     "NormalizeImage",
