@@ -27,14 +27,16 @@ from ._batches import (
     row_of,
     rows_of_bytes,
 )
+from ._operations import Draws
 
-# This returns (B, 4) boxes of top, left, height and width, each inside its image.
+# This returns (rounds, B, 4) boxes of top, left, height and width, each inside its image. A round paints one in each.
 _DrawBoxes = Callable[[Context], NDArray[np.int64]]
 _Range = tuple[float, float]
 
 _ATTEMPTS = 10  # torchvision tries as many rectangles before it leaves the image alone.
-# These are the columns of RandomErasing's draws. An area and a ratio follow for each attempt.
+# These are the columns of RandomErasing's draws for one round. An area and a ratio follow for each attempt.
 _NOISE_DRAW, _CHANCE_DRAW, _START_DRAWS, _FIRST_ATTEMPT = 0, 1, slice(2, 4), 4
+_DRAWS_IN_A_ROUND = _FIRST_ATTEMPT + 2 * _ATTEMPTS
 
 
 class Cutout(Transform):
@@ -58,7 +60,7 @@ class Cutout(Transform):
         def draw_boxes(context: Context) -> NDArray[np.int64]:
             boxes = np.full((len(context.ids), 4), side, np.int64)
             boxes[:, :2] = context.uniform(2) * start_choices
-            return boxes
+            return boxes[None]
 
         return _plan_fill(spec, draw_boxes, self.fill)
 
@@ -73,7 +75,11 @@ class RandomErasing(Transform):
         value: A number, or one for each channel; or "random", for standard normal noise, which in uint8 images is
             uniform over the levels.
         inplace: Has no effect, as a batch is the loader's own.
+        max_count: An image that is erased gets from 1 to this many rectangles, as with timm's `re_count`. The area of
+            each is divided by their number.
     """
+
+    max_count = 1  # A pickle from an earlier release lacks this argument.
 
     def __init__(
         self,
@@ -82,16 +88,20 @@ class RandomErasing(Transform):
         ratio: Sequence[float] = (0.3, 3.3),
         value: ArrayLike | str = 0.0,
         inplace: bool = False,
+        *,
+        max_count: int = 1,
     ) -> None:
         self.p = p
         self.scale = scale
         self.ratio = ratio
         self.value = value
+        self.max_count = max_count
         self._checked_scale_and_ratio()
 
     def _checked_scale_and_ratio(self) -> tuple[_Range, _Range]:
         """Check all of the arguments."""
         checks.number("p", self.p, 0, 1)
+        checks.integer("max_count", self.max_count, 1, 1000)
         scale = checks.span("scale", self.scale, 0, 1)
         _, ratio = checks.crop_ranges((0, 1), self.ratio)
         if isinstance(self.value, str) and self.value != "random":
@@ -102,13 +112,20 @@ class RandomErasing(Transform):
         scale, ratio = self._checked_scale_and_ratio()
         log_ratio = np.log(ratio)
         size = np.array(spec.image_shape[:2])
+        rounds = int(self.max_count)
 
         def draw_boxes(context: Context) -> NDArray[np.int64]:
-            draws = context.uniform(_FIRST_ATTEMPT + 2 * _ATTEMPTS)
-            areas = size.prod() * np.interp(draws[:, _FIRST_ATTEMPT::2], (0, 1), scale)
+            draws = _draws_by_round(context, rounds)
+            # The first round's chance says whether an image is erased, and the last round's how many times.
+            counts = 1 + (draws[-1, :, _CHANCE_DRAW] * rounds).astype(np.int64)
+            is_erased = draws[0, :, _CHANCE_DRAW] < self.p
+            return np.stack([draw_round(own, counts, is_erased & (done < counts)) for done, own in enumerate(draws)])
+
+        def draw_round(draws: Draws, counts: NDArray[np.int64], is_erased: NDArray[np.bool_]) -> NDArray[np.int64]:
+            areas = size.prod() * np.interp(draws[:, _FIRST_ATTEMPT::2], (0, 1), scale) / counts[:, None]
             ratios = np.exp(np.interp(draws[:, _FIRST_ATTEMPT + 1 :: 2], (0, 1), log_ratio))
             attempts = np.rint(np.sqrt(np.stack([areas * ratios, areas / ratios], 2)))
-            is_usable = (attempts < size).all(2) & (draws[:, _CHANCE_DRAW, None] < self.p)
+            is_usable = (attempts < size).all(2) & is_erased[:, None]
             # An image takes its first usable attempt. With none, its box is empty.
             sides = attempts[np.arange(len(draws)), is_usable.argmax(1)] * is_usable.any(1)[:, None]
             starts = draws[:, _START_DRAWS] * (size - sides + 1)
@@ -119,13 +136,17 @@ class RandomErasing(Transform):
         return _plan_fill(spec, draw_boxes, self.value)
 
 
+def _draws_by_round(context: Context, rounds: int) -> Draws:
+    """Return (rounds, B, _DRAWS_IN_A_ROUND) uniform numbers."""
+    return context.uniform(rounds * _DRAWS_IN_A_ROUND).reshape(-1, rounds, _DRAWS_IN_A_ROUND).swapaxes(0, 1)
+
+
 def _plan_fill(spec: Spec, draw_boxes: _DrawBoxes, fill: ArrayLike) -> StagePlan:
     _height, width, _channels = spec.image_shape
     colour = colour_for(fill, spec)
     fill_row = row_of(colour, width)
 
-    def run(batch: Any, context: Context) -> Any:
-        boxes = draw_boxes(context)
+    def paint(batch: Any, boxes: NDArray[np.int64], context: Context) -> None:
         rows = rows_of_bytes(batch, spec)
         if rows is None:
             images = channels_last(batch, spec)
@@ -133,6 +154,10 @@ def _plan_fill(spec: Spec, draw_boxes: _DrawBoxes, fill: ArrayLike) -> StagePlan
         else:
             boxes = boxes_in_bytes(boxes, spec)
             context.parallel_for(lambda counter: fill_boxes(rows, boxes, fill_row, counter), _total_area(boxes))
+
+    def run(batch: Any, context: Context) -> Any:
+        for boxes in draw_boxes(context):
+            paint(batch, boxes, context)
         return batch
 
     return StagePlan(spec, run, load=[fill_boxes.load], works_in_place=True)
@@ -141,11 +166,7 @@ def _plan_fill(spec: Spec, draw_boxes: _DrawBoxes, fill: ArrayLike) -> StagePlan
 def _plan_noise(spec: Spec, draw_boxes: _DrawBoxes) -> StagePlan:
     noise = _noise_table(spec)
 
-    def run(batch: Any, context: Context) -> Any:
-        images = channels_last(batch, spec)
-        packed = images.detach().contiguous()
-        boxes = draw_boxes(context)
-        keys = (context.uniform(1)[:, _NOISE_DRAW] * 2**53).astype(np.int64)
+    def paint(packed: torch.Tensor, boxes: NDArray[np.int64], keys: NDArray[np.int64], context: Context) -> None:
         if spec.device is None:
             rows = packed.flatten(2).view(torch.uint8).numpy()
             boxes = boxes_in_bytes(boxes, spec)
@@ -153,6 +174,13 @@ def _plan_noise(spec: Spec, draw_boxes: _DrawBoxes) -> StagePlan:
             context.parallel_for(lambda counter: fill_boxes_with_noise(rows, boxes, keys, noise, counter), size)
         else:
             fill_with_noise_on_gpu(packed, boxes, keys, noise)
+
+    def run(batch: Any, context: Context) -> Any:
+        images = channels_last(batch, spec)
+        packed = images.detach().contiguous()
+        rounds = draw_boxes(context)
+        for boxes, draws in zip(rounds, _draws_by_round(context, len(rounds)), strict=True):
+            paint(packed, boxes, (draws[:, _NOISE_DRAW] * 2**53).astype(np.int64), context)
         return batch if images.is_contiguous() else from_channels_last(images.copy_(packed), spec)
 
     load = fill_boxes_with_noise.load if spec.device is None else import_cupy
