@@ -175,7 +175,7 @@ def augment():
     shape = random.randint(1, 40), random.randint(1, 70), random.choice([1, 3])
     levels = np.frombuffer(random.randbytes(int(np.prod(shape))), np.uint8).copy()
     plan = np.zeros((1, 1), operations.OPERATION)
-    plan["code"], plan["amount"] = random.randint(0, operations.WARP_BILINEAR), random.choice([0.01, 0.5, 8])
+    plan["code"], plan["amount"] = random.randint(0, operations.PILLOW_BICUBIC), random.choice([0.01, 0.5, 8])
     plan["amount"] = np.where(plan["code"] == operations.HUE, random.uniform(-0.5, 0.5), plan["amount"])
     plan["radii"], plan["has_fill"] = [random.randrange(side) for side in shape[1::-1]], random.randrange(2)
     plan["matrix"] = [random.choice([plain, random.uniform(-2, 2), random.randint(-99, 99)]) for plain in (1, 0, 0) * 2]

@@ -109,6 +109,13 @@ def distance(first, second):
     return np.abs(np.asarray(first, float) - np.asarray(second, float))
 
 
+def largest_gap(first, second):
+    """The Kolmogorov-Smirnov statistic of two samples."""
+    values = np.concatenate([first, second])
+    shares = [np.searchsorted(np.sort(sample), values, "right") / len(sample) for sample in (first, second)]
+    return np.abs(shares[0] - shares[1]).max()
+
+
 def write(path, fields, samples, **options):
     DatasetWriter(path, fields, **{"num_workers": 1, "progress": False, **options}).from_indexed_dataset(samples)
     return path
