@@ -67,6 +67,7 @@ nav:
       - guides/external-input.md
   - Augment it:
       - guides/augment.md
+      - guides/timm.md
       - guides/own-transforms.md
       - guides/jpeg-distortion.md
   - Train:

@@ -26,6 +26,9 @@ from betonlite.fields import BytesField, RGBImageField
 NEWER_IMAGE_STAGES = [
     decoders.ResizePadRGBImageDecoder(8, (0.5, 2), (1, 2, 3)),
     decoders.RandomCropRGBImageDecoder(8, range(6, 20, 2), flip_prob=0.5),
+    t.Mixup(0.8, 1.0),
+    t.RandAugment.from_timm("rand-m9"),
+    t.RandomErasing(max_count=2),
 ]
 NEWER_OTHER_STAGES = [decoders.GeometryDecoder(), decoders.InstancesDecoder(flip_pairs=[(0, 1)], keys=["boxes"])]
 
