@@ -34,6 +34,7 @@ class Appending:
         base: Its latest version, or None if the append is to make the dataset.
         skipped: After `run`, an error for each bad sample that was left out.
         warns_of_skips: Whether there is a warning of those too.
+        metadata_of_new_classes: Entries of `user_metadata` to replace if the append adds classes.
     """
 
     def __init__(self, folder: Folder, base: Index | None) -> None:
@@ -41,6 +42,7 @@ class Appending:
         self.base = base
         self.skipped: list[SampleError] = []
         self.warns_of_skips = True
+        self.metadata_of_new_classes: dict[str, Any] = {}
 
     @classmethod
     def to(cls, folder: Folder) -> Appending:
@@ -115,8 +117,9 @@ class Appending:
             first = writers[0]
             start = self.base or Index(schemas, first._meta_section(), first.page_size, shards=[])
             change = f"appended {counted(sum(shard.samples for shard in shards), 'sample')}"
+            metadata = self.metadata_of_new_classes
             return transaction.commit(
-                lambda latest: _with_shards(transaction, start, latest, shards, all_names), change
+                lambda latest: _with_shards(transaction, start, latest, shards, all_names, metadata), change
             )
 
     def _checked_schemas(self, source: str, fields: Mapping[str, Field]) -> list[FieldSchema]:
@@ -163,7 +166,12 @@ def _are_alike(first: Sequence[FieldSchema], second: Sequence[FieldSchema]) -> b
 
 
 def _with_shards(
-    transaction: Transaction, start: Index, latest: Index | None, shards: list[FileEntry], names: list[str] | None
+    transaction: Transaction,
+    start: Index,
+    latest: Index | None,
+    shards: list[FileEntry],
+    names: list[str] | None,
+    metadata_of_new_classes: Mapping[str, Any],
 ) -> Index:
     """Add the shards to the latest version. They were written for `start`, with the classes `names`."""
     if latest is None:
@@ -176,4 +184,6 @@ def _with_shards(
     if longer[: len(shorter)] != shorter or (bool(shorter) != bool(longer) and latest.stored_samples):
         raise transaction.conflict("another writer has given the same labels to other classes meanwhile")
     meta = {**latest.meta, "class_names": longer or None}
+    if metadata_of_new_classes and len(longer) > len(latest.class_names or ()):
+        meta["user_metadata"] = {**(meta.get("user_metadata") or {}), **metadata_of_new_classes}
     return dataclasses.replace(latest, meta=meta, shards=[*latest.shards, *shards])
