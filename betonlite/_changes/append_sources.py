@@ -12,7 +12,8 @@ from .._dataset.dataset import Dataset
 from .._dataset.versions.index import Index
 from .._format.schema import Kind
 from .._sources.classes import check_numbers, renumber
-from .._sources.listing import Choices, Listing, Sample
+from .._sources.coco.lister import SIZE_FIELDS
+from .._sources.listing import Choices, KnownClasses, Listing, Sample
 from .._util import checks
 from .._writing import huggingface, huggingface_fields
 from .._writing.copying import StoredSamples
@@ -88,6 +89,28 @@ def append_samples(
     return appending.run(_PYTHON_SOURCE, all_fields, class_names, fills, **options)
 
 
+def fit_choices(appending: Appending, choices: Choices) -> Choices:
+    """Have a source of objects or masks list them as the dataset has them: in its classes, fields and dtype."""
+    if appending.base is None:
+        return choices
+    schemas = {schema.name: schema for schema in appending.base.fields}
+    choices = choices._replace(keeps_sizes=all(name in schemas for name in SIZE_FIELDS))
+    if choices.mask_root and choices.mask_dtype is None and "mask" in schemas and schemas["mask"].kind == Kind.MASK:
+        choices = choices._replace(mask_dtype=str(schemas["mask"].dtype))
+    if names := appending.class_names:
+        category_ids = _user_metadata(appending).get("category_ids")
+        if not isinstance(category_ids, list) or len(category_ids) > len(names):
+            category_ids = None
+        else:  # An append from Python may have added classes without ids.
+            category_ids = category_ids + [None] * (len(names) - len(category_ids))
+        choices = choices._replace(known_classes=KnownClasses(names, appending.folder.path, category_ids, True))
+    return choices
+
+
+def _user_metadata(appending: Appending) -> dict[str, Any]:
+    return {} if appending.base is None else appending.base.meta.get("user_metadata") or {}
+
+
 def fit_labels(appending: Appending, listing: Listing, source: str, choices: Choices) -> None:
     """Give a listing's labels the dataset's numbers, so that its report shows them as they will be stored."""
     known = appending.class_names
@@ -125,6 +148,12 @@ def fit_fields(appending: Appending, listing: Listing, source: str) -> dict[str,
     names = [name if name in fields else own_names.get(name) for name in given]
     if len(names) != len(fields) or set(names) != set(fields):
         raise fields_error(source, ", ".join(given), appending.folder, schemas)
+    own_keys, new_keys = _user_metadata(appending).get("instance_keys"), listing.user_metadata.get("instance_keys")
+    if own_keys and new_keys and own_keys != new_keys and listing.object_counts:
+        listing.warnings.append(
+            f"the new objects have {new_keys}, but those of {appending.folder.path} have {own_keys}. A loader will "
+            "yield each image's own keys"
+        )
     # Only the source knows how its masks and boxes are given.
     fields |= {name: field for name, field in listing.fields.items() if isinstance(field, TargetField)}
     return {str(name): fields[str(name)] for name in names}
@@ -150,6 +179,10 @@ def append_listing(
     else:
         stream, total = listing.stream(), len(listing.samples)
         fills = [functools.partial(DatasetWriter._from_listed_stream, samples=stream, total=total)]
+    if appending.base is None:
+        options["user_metadata"] = listing.user_metadata
+    elif "category_ids" in listing.user_metadata and "category_ids" in _user_metadata(appending):
+        appending.metadata_of_new_classes = {"category_ids": listing.user_metadata["category_ids"]}
     return appending.run(source, {name: fields[name] for name in own_order}, listing.class_names, fills, **options)
 
 

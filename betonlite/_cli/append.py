@@ -76,12 +76,18 @@ def _append_images(
     appending: Appending, paths: list[str], options: argparse.Namespace, writer_options: dict[str, Any]
 ) -> Index | None:
     source = shown(options.source[0])
-    listing = packing.list_samples(paths, options)
+    choices = append_sources.fit_choices(appending, packing.choices_of(options))
+    listing = packing.list_samples(paths, options, choices)
     fields = append_sources.fit_fields(appending, listing, source)
-    append_sources.fit_labels(appending, listing, source, packing.choices_of(options))
+    append_sources.fit_labels(appending, listing, source, choices)
     image_name, image_field = next(iter(fields.items()))
     if isinstance(image_field, RGBImageField):
         fields[image_name] = packing.image_field(options, image_field)
+    if listing.object_counts is not None and options.max_resolution and not choices.keeps_sizes:
+        listing.warnings.append(
+            f"{appending.folder.path} has no fields for the originals' height and width, so predictions on images that "
+            "--max-resolution shrinks cannot be mapped back"
+        )
     packing.report(listing, options)
     packing.check_obstacles(listing, shuffle=options.shuffle, has_shards=options.shards > 1)
     if options.dry_run:

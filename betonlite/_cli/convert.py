@@ -61,6 +61,8 @@ def run(options: argparse.Namespace) -> None:
         paths = [absolute(path) for path in paths]
         if options.root:
             options.root = os.path.abspath(options.root)
+        if options.masks:
+            options.masks = os.path.abspath(options.masks)
 
     dataset_name = stored_dataset(options.source, paths)
     outcome = _copy(dataset_name, options) if dataset_name else _pack(paths, options)
@@ -137,20 +139,23 @@ def _copy(name: str, options: argparse.Namespace) -> _Outcome | None:
 def _pack(paths: list[str], options: argparse.Namespace) -> _Outcome | None:
     """Encode a source's images, with their labels and any further fields. A dry run returns None."""
     image_field = packing.image_field(options, RGBImageField("jpg"))
-    listing = packing.list_samples(paths, options)
+    listing = packing.list_samples(paths, options, packing.choices_of(options))
     packing.report(listing, options)
     packing.check_obstacles(listing, shuffle=options.shuffle, has_shards=bool(options.shards))
     if options.dry_run:
         return None
 
-    writer = _make_writer(options, {"image": image_field, **listing.fields}, class_names=listing.class_names)
+    fields = {"image": image_field, **listing.fields}
+    writer = _make_writer(options, fields, class_names=listing.class_names, user_metadata=listing.user_metadata)
     if listing.stream is None or options.shuffle or options.shards:
         _write(writer, listing.samples, options, listing.digest)
     else:
         writer._from_listed_stream(listing.stream(), total=len(listing.samples))
 
     images = counted(len(listing.samples) - len(writer.skipped), "image")
-    if listing.class_names:
+    if listing.contents:
+        labels = listing.contents
+    elif listing.class_names:
         labels = f"in {counted(len(listing.class_names), 'class')}"
     else:
         labels = "with labels" if "label" in listing.fields else "without labels"

@@ -6,12 +6,13 @@ import argparse
 import codecs
 
 from .._sources.columns import FIELD_TYPES
+from .._sources.masks.mask_files import MASK_DTYPES
 from ..fields._image import WRITE_MODES
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add = parser.add_argument
-    add("source", nargs="+", metavar="SOURCE", help="a folder, archives, a manifest, Parquet files or .beton files")
+    add("source", nargs="+", metavar="SOURCE", help="a folder, archives, a manifest, COCO JSON, Parquet or .beton")
     output = add("output", metavar="OUT.beton", help="replaced only once it is complete")
     # --dry-run needs no output. With nargs="?", argparse would refuse an option between the source and the output.
     output.required = False
@@ -30,7 +31,7 @@ def add_source_arguments(parser: argparse.ArgumentParser, default_images: str) -
     add("--num-workers", type=int, default=-1, metavar="N", help="processes (default: one for each core)")
     add("--quiet", action="store_true", help="print only warnings and errors")
 
-    # The options in these two groups apply only to packing images. Each is None unless it is given, so that copying a
+    # The options in these groups apply only to packing images. Each is None unless it is given, so that copying a
     # .beton file can refuse it.
     images = parser.add_argument_group("images")
     add = images.add_argument
@@ -47,7 +48,7 @@ def add_source_arguments(parser: argparse.ArgumentParser, default_images: str) -
     add("--label-column", metavar="NAME", help="in a table; or in shards, the labels' extension (default: cls)")
     add("--label-type", choices=("numbers", "names"), help="needed only if the labels could be either")
     add("--path-column", metavar="NAME", help="in a table; or in shards, the images' extension")
-    add("--root", metavar="FOLDER", help="where a manifest's paths start (default: its own folder)")
+    add("--root", metavar="FOLDER", help="where the paths in a manifest or COCO's JSON start")
     field_help = f"store it too, as {', '.join(FIELD_TYPES)}"
     add("--field", type=field, action="append", metavar="NAME[:TYPE]", help=field_help)
     add("--classes", metavar="FILE", help="take the class names and their order from a text file or another dataset")
@@ -55,7 +56,19 @@ def add_source_arguments(parser: argparse.ArgumentParser, default_images: str) -
     add("--split", metavar="NAME", help="take only this split, such as train")
     add("--encoding", type=encoding, help="of text files (default: UTF-8, UTF-16 or Windows-1252)")
 
-    packing_actions = [*images._group_actions, *labels._group_actions]
+    targets = parser.add_argument_group("COCO's objects, and folders of masks")
+    add = targets.add_argument
+    add("--renumber-from", type=int, choices=(0, 1), help="number the categories without gaps (default: their ids)")
+    add("--no-crowds", action="store_true", default=None, help="leave out the objects that are marked iscrowd")
+    add("--no-empty", action="store_true", default=None, help="leave out the images without objects")
+    add("--no-masks", action="store_true", default=None, help="store the objects without their segmentations")
+    add("--masks", metavar="FOLDER", help="pair each image with the mask of the same name in this folder")
+    add("--image-suffix", metavar="TEXT", help="what ends only the images' names, such as _leftImg8bit")
+    add("--mask-suffix", metavar="TEXT", help="what ends only the masks' names, such as _mask")
+    add("--mask-dtype", choices=MASK_DTYPES, help="how the masks are stored (default: as their files are)")
+    add("--drawn-upright", action="store_true", default=None, help="objects or masks lie on images as EXIF turns them")
+
+    packing_actions = [*images._group_actions, *labels._group_actions, *targets._group_actions]
     parser.set_defaults(packing_options=[action.dest for action in packing_actions], usage_error=parser.error)
 
 

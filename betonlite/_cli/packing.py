@@ -11,7 +11,7 @@ from .._dataset.advice import copy_command
 from .._dataset.shard_sets import holds_shards
 from .._sources.classes import read_classes, use_classes
 from .._sources.finding import list_source
-from .._sources.listing import Choices, Listing
+from .._sources.listing import Choices, KnownClasses, Listing
 from .._sources.report import report_lines
 from .._sources.source_paths import keep_paths
 from .._storage.urls import shown
@@ -28,21 +28,23 @@ _MODES_THAT_USE = {
 }
 
 
-def list_samples(paths: list[str], options: argparse.Namespace) -> Listing:
+def list_samples(paths: list[str], options: argparse.Namespace, choices: Choices) -> Listing:
     """Find the images and labels in the source."""
+    if options.drawn_upright and options.no_exif_orientation:
+        raise ValueError("--drawn-upright does not go with --no-exif-orientation, which leaves the images unturned.")
     if options.no_labels and (options.label_column or options.label_type or options.classes):
         raise ValueError("--no-labels does not go with --label-column or --label-type, nor with --classes.")
     if options.shards is None and holds_shards(paths[0]):
         command = copy_command(paths[0])
         message = f"looking for images in {paths[0]}, and passing over its shards. `{command}` copies those"
         warnings.warn(message, stacklevel=1)
-    choices = choices_of(options)
     # The classes are read first, so that a mistake in them shows before a long listing.
     class_names = None
     if options.classes is not None:
         class_names = read_classes(options.classes, options.encoding, may_repeat=options.label_type == "numbers")
+        choices = choices._replace(known_classes=KnownClasses(class_names, shown(options.classes)))
     listing = list_source(paths, choices)
-    if class_names is not None:
+    if class_names is not None and not listing.has_targets:  # A source with targets has used them already.
         use_classes(listing, class_names, shown(options.classes), choices)
     if options.keep_paths:
         keep_paths(listing)
@@ -60,6 +62,17 @@ def choices_of(options: argparse.Namespace) -> Choices:
         encoding=options.encoding,
         split=options.split,
         shows_progress=not options.quiet,
+        skips_bad_samples=options.on_error == "skip",
+        is_drawn_upright=bool(options.drawn_upright),
+        keeps_sizes=options.max_resolution is not None,
+        first_label=options.renumber_from,
+        with_masks=not options.no_masks,
+        with_crowds=not options.no_crowds,
+        with_empty_images=not options.no_empty,
+        mask_root=options.masks,
+        image_suffix=options.image_suffix or "",
+        mask_suffix=options.mask_suffix or "",
+        mask_dtype=options.mask_dtype,
     )
 
 

@@ -12,12 +12,16 @@ from .._dataset.versions.history import is_changed_folder
 from .._storage.urls import is_url, shown
 from .._util.text import counted
 from .archives.lister import list_archives
+from .coco.document import parse_coco
+from .coco.lister import list_coco
 from .file_kinds import ARCHIVES, CONTAINERS, OTHER_ARCHIVES, TABLES, is_hidden, is_image
 from .folders import scan_folder
 from .listing import Choices, Listing
 from .manifests.lister import MANIFESTS, list_manifest
+from .masks.lister import list_pairs
 from .tables.layout import is_named_as_a_dataset
 from .tables.lister import list_tables
+from .text import WINDOWS_1252, read_text
 from .trees import FoundFile, Tree, label_by_folder
 
 _MOST_ILLUSTRATIONS = 20
@@ -82,7 +86,13 @@ def _may_hold_images(path: str) -> bool:
 
 
 def list_source(paths: Sequence[str], choices: Choices) -> Listing:
-    """List the samples in one folder, one manifest, any number of archives, or any number of tables."""
+    """List the samples in one folder, one manifest, COCO's JSON, any number of archives, or any number of tables."""
+    if choices.mask_root is not None:
+        return _list_folder_with_masks(paths, choices.mask_root, choices)
+    _refuse_options(_mask_options(choices), "a source without --masks")
+    if len(paths) == 1 and _is_file_of(paths[0], (".json",)):
+        return _list_json(paths[0], choices)
+    _refuse_coco_options(choices)
     if len(paths) == 1 and os.path.isdir(paths[0]):
         return _list_folder(paths[0], choices)
     if all(_is_file_of(path, TABLES) for path in paths):
@@ -96,6 +106,65 @@ def list_source(paths: Sequence[str], choices: Choices) -> Listing:
     if len(paths) > 1:
         raise ValueError(f"Several sources must all be archives, or all tables, and {others[0]} is not an archive.")
     return list_manifest(paths[0], choices)
+
+
+def _list_json(path: str, choices: Choices) -> Listing:
+    content = read_text(path, choices.encoding)
+    document = parse_coco(content.text, path, choices)
+    if document is None:
+        _refuse_coco_options(choices)
+        return list_manifest(path, choices, content)
+    encoding = content.encoding
+    del content  # The text is as large as all that is kept of it.
+    _refuse_options(_label_options(choices), "COCO's JSON")
+    listing = list_coco(path, document, choices)
+    if encoding == WINDOWS_1252 and choices.encoding is None:
+        listing.warnings.append(
+            f"{path} is not UTF-8, so it was read as Windows-1252. Check any accents in its names, or pass --encoding"
+        )
+    return listing
+
+
+def _list_folder_with_masks(paths: Sequence[str], mask_root: str, choices: Choices) -> Listing:
+    if len(paths) > 1 or not os.path.isdir(paths[0]):
+        raise ValueError(f"--masks needs one folder of images as the source, and not {paths[-1]}.")
+    others = {"--root": choices.root, **_label_options(choices), **_coco_options(choices)}
+    _refuse_options(others, "a folder with --masks")
+    return list_pairs(paths[0], mask_root, choices)
+
+
+def _label_options(choices: Choices) -> dict[str, object]:
+    return {
+        "--no-labels": not choices.with_labels,
+        "--path-column": choices.path_column,
+        "--label-column": choices.label_column,
+        # With --classes, "numbers" lets several classes have one name.
+        "--label-type": choices.label_type and not (choices.known_classes and choices.label_type == "numbers"),
+        "--field": choices.extras,
+        "--split": choices.split,
+    }
+
+
+def _mask_options(choices: Choices) -> dict[str, object]:
+    return {
+        "--image-suffix": choices.image_suffix,
+        "--mask-suffix": choices.mask_suffix,
+        "--mask-dtype": choices.mask_dtype,
+    }
+
+
+def _coco_options(choices: Choices) -> dict[str, object]:
+    return {
+        "--renumber-from": choices.first_label is not None,
+        "--no-masks": not choices.with_masks,
+        "--no-crowds": not choices.with_crowds,
+        "--no-empty": not choices.with_empty_images,
+    }
+
+
+def _refuse_coco_options(choices: Choices) -> None:
+    _refuse_options(_coco_options(choices), "any source but COCO's JSON")
+    _refuse_options({"--drawn-upright": choices.is_drawn_upright}, "a source without objects or masks")
 
 
 def _is_file_of(path: str, extensions: tuple[str, ...]) -> bool:

@@ -11,9 +11,26 @@ from typing import Any, NamedTuple
 from tqdm import tqdm
 
 from ..fields import Field
+from ..fields._targets import TargetField
 
 Sample = tuple[Any, ...]
 _SECONDS_BEFORE_A_BAR = 1
+
+
+class KnownClasses(NamedTuple):
+    """The classes that the labels of objects or masks must fit, from `--classes` or from the dataset of an append.
+
+    Attributes:
+        names: The name of each label.
+        origin: Where they come from, for messages.
+        category_ids: COCO's category id for each label, if the dataset records those.
+        may_grow: Whether a class that is not among them is added, rather than refused.
+    """
+
+    names: Sequence[str]
+    origin: str
+    category_ids: Sequence[Any] | None = None
+    may_grow: bool = False
 
 
 class Choices(NamedTuple):
@@ -29,6 +46,18 @@ class Choices(NamedTuple):
         encoding: The encoding of text files. None means UTF-8, UTF-16 or Windows-1252, whichever fits.
         split: The split to take, such as "train", from a source that has several.
         shows_progress: Whether a listing that takes long shows a progress bar.
+        skips_bad_samples: Whether `--on-error skip` was given.
+        known_classes: The classes that objects or masks must fit.
+        is_drawn_upright: Whether objects or masks are said to lie on the images as EXIF turns them.
+        keeps_sizes: Whether COCO's images are stored with their original height and width.
+        first_label: The label from which COCO's categories are numbered. None keeps their ids.
+        with_masks: Whether COCO's segmentations are stored.
+        with_crowds: Whether COCO's crowds are stored.
+        with_empty_images: Whether COCO's images without objects are stored.
+        mask_root: The folder of masks to pair a folder of images with.
+        image_suffix: What ends the images' names, and not those of their masks.
+        mask_suffix: What ends the masks' names, and not those of their images.
+        mask_dtype: The dtype in which those masks are stored. None means that of their files.
     """
 
     with_labels: bool = True
@@ -40,6 +69,23 @@ class Choices(NamedTuple):
     encoding: str | None = None
     split: str | None = None
     shows_progress: bool = False
+    skips_bad_samples: bool = False
+    known_classes: KnownClasses | None = None
+    is_drawn_upright: bool = False
+    keeps_sizes: bool = False
+    first_label: int | None = None
+    with_masks: bool = True
+    with_crowds: bool = True
+    with_empty_images: bool = True
+    mask_root: str | None = None
+    image_suffix: str = ""
+    mask_suffix: str = ""
+    mask_dtype: str | None = None
+
+    @property
+    def names_columns(self) -> bool:
+        """Whether any option speaks of a table's columns, so that the user takes the source for a manifest."""
+        return bool(self.path_column or self.label_column or self.label_type or self.extras or not self.with_labels)
 
 
 class LeftOut(NamedTuple):
@@ -62,6 +108,10 @@ class Listing:
         fields: The fields that follow the image. If there are labels, "label" comes first.
         class_names: The name of each label, if the labels have names.
         label_counts: How many samples have each label. A source whose `samples` are slow to go through gives it.
+        object_counts: How many objects have each label, if the samples have objects.
+        contents: What the images are stored with, as in "with their masks", if that is no label.
+        field_notes: What the report says about the fields, a line each.
+        user_metadata: What the file records of the source, as its `user_metadata`.
         left_out: How many files or rows of each kind are not converted.
         warnings: What the user should know, each without its full stop.
         numbering_warnings: Warnings about how the classes are numbered, which `--classes` makes needless.
@@ -80,6 +130,10 @@ class Listing:
     fields: dict[str, Field] = field(default_factory=dict)
     class_names: list[str] | None = None
     label_counts: Counter[int] | None = None
+    object_counts: Counter[int] | None = None
+    contents: str = ""
+    field_notes: list[str] = field(default_factory=list)
+    user_metadata: dict[str, Any] = field(default_factory=dict)
     left_out: Counter[LeftOut] = field(default_factory=Counter)
     warnings: list[str] = field(default_factory=list)
     numbering_warnings: list[str] = field(default_factory=list)
@@ -88,6 +142,11 @@ class Listing:
     shuffle_obstacle: str | None = None
     shard_obstacle: str | None = None
     digest: str | None = None
+
+    @property
+    def has_targets(self) -> bool:
+        """Whether each image is followed by its objects or its mask, which hold the labels."""
+        return any(isinstance(field, TargetField) for field in self.fields.values())
 
     def leave_out(self, reason: str, name: str = "", count: int = 1) -> None:
         """Count something that is not converted. If it is a file, give its `name`, for its extension."""

@@ -6,6 +6,7 @@ from collections import defaultdict
 from typing import Any
 
 from .._util.text import counted
+from ..fields import Field
 from ..fields._base import Unusable
 from .listing import Listing
 
@@ -17,13 +18,14 @@ _TITLE_WIDTH = 10
 
 def report_lines(source: str, listing: Listing, *, lists_every_class: bool) -> list[str]:
     """Return the report. It holds the user's own names, so pass each line through `printable`."""
-    further_fields = [f"{name} ({type(field).__name__})" for name, field in listing.fields.items() if name != "label"]
+    further_fields = [f"{name} ({_public_name(field)})" for name, field in listing.fields.items() if name != "label"]
     sections = {
         "source": [f"{source}: {listing.kind}"],
         "images": [f"{len(listing.samples):,}, from {listing.images_from}"],
         "labels": [listing.labels_from],
         "classes": _class_lines(listing, lists_every_class) if "label" in listing.fields else [],
-        "fields": [", ".join(further_fields)] if further_fields else [],
+        "objects": _object_lines(listing, lists_every_class),
+        "fields": [", ".join(further_fields), *listing.field_notes] if further_fields else [],
         "first": [_sample_line(listing, listing.samples[n]) for n in range(min(len(listing.samples), _SAMPLES_SHOWN))],
         "left out": _left_out_lines(listing) or ["nothing"],
     }
@@ -32,6 +34,24 @@ def report_lines(source: str, listing: Listing, *, lists_every_class: bool) -> l
         for title, lines in sections.items()
         for number, line in enumerate(lines)
     ]
+
+
+def _public_name(field: Field) -> str:
+    """Return the name of the field that the file will have. A source may use a subclass, to read its values."""
+    return next(cls.__name__ for cls in type(field).__mro__ if cls.__module__.startswith("betonlite.fields"))
+
+
+def _object_lines(listing: Listing, lists_every_class: bool) -> list[str]:
+    counts = listing.object_counts
+    if counts is None:
+        return []
+    labels = sorted(counts)
+    shown = labels if lists_every_class else labels[:_CLASSES_SHOWN]
+    lines = [f"{counts.total():,}, of {counted(len(labels), 'class')}"]
+    lines += [f"{_label_text(listing, label)}: {counted(counts[label], 'object')}" for label in shown]
+    if len(shown) < len(labels):
+        lines.append(f"and {len(labels) - len(shown):,} more. --dry-run lists them all")
+    return lines
 
 
 def _class_lines(listing: Listing, lists_every_class: bool) -> list[str]:
@@ -57,6 +77,8 @@ def _label_text(listing: Listing, label: Any) -> str:
 
 def _sample_line(listing: Listing, sample: tuple[Any, ...]) -> str:
     image = sample[0].problem if isinstance(sample[0], Unusable) else sample[0]
+    if listing.has_targets:
+        return f"{image} -> {'nothing usable' if isinstance(sample[1], Unusable) else sample[1]}"
     return f"{image} -> {_label_text(listing, sample[1])}" if "label" in listing.fields else str(image)
 
 

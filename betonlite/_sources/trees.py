@@ -212,7 +212,7 @@ def _warn_of_doubtful_classes(listing: Listing, classes: dict[str, list[FoundFil
     elif all(_PART_OF_A_SAMPLE.fullmatch(name.lower()) for name in filled):
         listing.warnings.append(
             f"the folders {_some(filled)} look like the parts of each sample, but they are taken as the classes. "
-            "To store masks with their images, use DatasetWriter"
+            "To store masks with their images, give the images' folder as the source, and the masks' as --masks"
         )
     spellings = defaultdict(list)
     for name in filled:

@@ -26,10 +26,11 @@ def is_usual_heading(cell: str) -> bool:
     """Return whether columns often have this name."""
     name = normalised(cell)
     patterns = (PATH_NAME, _OTHER_PATH_NAME, _ID_NAME, _TEXT_NAME)
-    return _is_named_like_labels(name) or any(pattern.fullmatch(name) for pattern in patterns)
+    return is_named_like_labels(name) or any(pattern.fullmatch(name) for pattern in patterns)
 
 
-def _is_named_like_labels(name: str) -> bool:
+def is_named_like_labels(name: str) -> bool:
+    """Return whether columns of labels often have this `normalised` name."""
     return bool(_ENDS_LIKE_A_LABEL.search(name) or _OTHER_LABEL_NAME.fullmatch(name))
 
 
@@ -39,7 +40,7 @@ def find_path_column(table: Table, root: str) -> str:
     candidates = [column for column, texts in first_texts.items() if any(map(is_image, texts))]
     if not candidates:
         # A label of 1 finds 1.jpg as well as an id does.
-        not_labels = [column for column in first_texts if not _is_named_like_labels(normalised(column))]
+        not_labels = [column for column in first_texts if not is_named_like_labels(normalised(column))]
         named = [column for column in not_labels if PATH_NAME.fullmatch(normalised(column))]
         finding = [column for column in not_labels if any(matching_files(root, text) for text in first_texts[column])]
         ids = [column for column in not_labels if _ID_NAME.fullmatch(normalised(column))]
@@ -109,7 +110,7 @@ def _doubt_about(table: Table, column: str) -> str | None:
     is_first_of_unnamed = column == "1"  # CUB-200, for one, starts each line with the image's number.
     if len(set(texts)) == len(texts) >= (2 if is_first_of_unnamed else _MANY_ROWS):
         return "though it differs in every row"
-    if has_name and not _is_named_like_labels(normalised(column)):
+    if has_name and not is_named_like_labels(normalised(column)):
         return "only because there is no other"
     return None
 

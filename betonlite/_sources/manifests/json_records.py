@@ -93,8 +93,7 @@ def _items_of_object(value: dict[str, Any], manifest: str, listing: Listing) -> 
     """Return the entries in an object: by their paths, in one list, or in a list for each split."""
     if "images" in value and "annotations" in value:
         raise BetonError(
-            f"{manifest}: this is COCO's format, in which an image has any number of annotations, and not one label. "
-            "Convert the images' folder with --no-labels, or write the annotations from Python with DatasetWriter."
+            f"{manifest}: this is COCO's format, which is read only from a file whose name ends in .json. Rename it."
         )
     if any(map(is_image, value)):
         return [

@@ -17,7 +17,7 @@ from ..columns import ExtraField, Row, fill_listing
 from ..label_checks import refuse_garbled_names
 from ..listing import Choices, Listing, listing_bar
 from ..splits import warn_of_own_numbers
-from ..text import WINDOWS_1252, read_text
+from ..text import WINDOWS_1252, Text, read_text
 from .column_names import find_label_column, find_path_column
 from .delimited import parse_table
 from .json_records import parse_json
@@ -54,11 +54,14 @@ class _Listed(NamedFile):
         return os.path.abspath(files[0] if files else os.path.join(self.root, self.path))
 
 
-def list_manifest(path: str, choices: Choices) -> Listing:
-    """List a sample for each entry of the manifest, in its order. Only a few of the images are looked for now."""
+def list_manifest(path: str, choices: Choices, content: Text | None = None) -> Listing:
+    """List a sample for each entry of the manifest, in its order. Only a few of the images are looked for now.
+
+    `content` is the manifest's text, if the caller has read it already.
+    """
     root = os.path.dirname(path) if choices.root is None else choices.root
     listing = Listing()
-    text, encoding = read_text(path, choices.encoding)
+    text, encoding = content or read_text(path, choices.encoding)
     with listing_bar(choices.shows_progress) as bar:
         if path.lower().endswith(("json", "jsonl")):
             table = parse_json(text, path, listing, bar)

@@ -1,0 +1,1 @@
+"""Pair a folder of images with a folder of segmentation masks, for `convert --masks`."""
