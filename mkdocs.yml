@@ -49,6 +49,7 @@ nav:
       - guides/convert.md
       - guides/parquet.md
       - guides/manifests.md
+      - guides/coco.md
       - guides/write.md
       - guides/image-storage.md
       - guides/shards.md
