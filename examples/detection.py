@@ -34,7 +34,7 @@ def make_loader(path: Path, recipe: str, batch_size: int, shrink: int = 1, **opt
         options["buckets"] = [(short, long), (long, short)]
     pipelines = {
         "image": [*stages, t.NormalizeImage(0, 255, np.float32), t.ToTorchImage()],
-        "instances": [InstancesDecoder(min_size=1), t.ToTensor()],
+        "instances": [InstancesDecoder(min_size=1, keys=["boxes", "labels", "masks", "iscrowd"]), t.ToTensor()],
         "image_id": None,
         "geometry": [GeometryDecoder()],
     }

@@ -7,7 +7,6 @@ each box and keypoint is given its number as a last column, which says afterward
 from __future__ import annotations
 
 import copy
-import random
 import threading
 from typing import Any
 
@@ -15,7 +14,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from .._pipeline.geometry import Size
-from ._sample_loop import RefusedSampleError
+from ._sample_loop import RefusedSampleError, seed_albumentation
 from ._target_samples import Sample, Targets, are_shown, array_under, as_dtype, size_of
 
 
@@ -55,9 +54,7 @@ class AlbumentationsCall:
             self._per_thread.transform = copy.deepcopy(self._transform)
             self._per_thread.transform.add_targets(dict.fromkeys(self._mask_keys[1:], "mask"))
         transform = self._per_thread.transform
-        if hasattr(transform, "set_random_state"):
-            # `set_random_seed` would start each part of a Compose from the same seed, so that all would draw alike.
-            transform.set_random_state(np.random.default_rng(seed), random.Random(seed))
+        seed_albumentation(transform, seed)
         return transform
 
     def _object_arguments(self, objects: dict[str, Any], size: Size) -> dict[str, Any]:

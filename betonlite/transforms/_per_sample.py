@@ -11,7 +11,7 @@ from .._pipeline.abilities import MovesPixels, RunsUserCode, TakesAnySize, Takes
 from .._pipeline.context import Context
 from .._pipeline.spec import Spec
 from .._pipeline.stage import Source, StagePlan, Transform
-from ._sample_loop import SampleLoop, check_arguments, is_albumentation, needs_seeded_globals
+from ._sample_loop import SampleLoop, check_arguments, is_albumentation, needs_seeded_globals, seed_albumentation
 
 
 class PerSample(Transform, RunsUserCode, MovesPixels, TakesRagged, TakesAnySize):
@@ -60,8 +60,7 @@ class PerSample(Transform, RunsUserCode, MovesPixels, TakesRagged, TakesAnySize)
                 return loop.as_output(self.fn(sample))
             if not hasattr(per_thread, "fn"):
                 per_thread.fn = copy.deepcopy(self.fn)
-            if hasattr(per_thread.fn, "set_random_seed"):
-                per_thread.fn.set_random_seed(seed)
+            seed_albumentation(per_thread.fn, seed)
             return loop.as_output(per_thread.fn(image=sample)["image"])
 
         def run(batch: Any, context: Context) -> Any:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import itertools
+import random
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol
@@ -41,6 +42,12 @@ def check_arguments(fn: Any, input: str) -> None:
 
 def is_albumentation(fn: Any) -> bool:
     return any(kind.__module__.startswith("albumentations.") for kind in type(fn).__mro__)
+
+
+def seed_albumentation(transform: Any, seed: int) -> None:
+    """Its `set_random_seed` would start each part of a Compose from the same seed, so that all would draw alike."""
+    if hasattr(transform, "set_random_state"):
+        transform.set_random_state(np.random.default_rng(seed), random.Random(seed))
 
 
 def needs_seeded_globals(fn: Any) -> bool:

@@ -187,3 +187,6 @@ def test_albumentations(monkeypatch):
     got = run(COPIES, stage, num_workers=4)
     assert len(np.unique(got, axis=0)) == 16
     assert np.array_equal(run(COPIES, stage, num_workers=1), got)
+    # The parts of a Compose draw apart, so one flip also comes without the other.
+    flips = t.PerSample(library.Compose([library.HorizontalFlip(), library.VerticalFlip()]), "numpy")
+    assert len(np.unique(run(COPIES, flips), axis=0)) == 4

@@ -25,7 +25,7 @@ SKIPPED, LENGTH, SIZE, PLACE = range(4)
 @inlined
 def place_axis(output: Record, number: int, axis: int, readable: Span, side: int) -> tuple[Axis, int]:
     """Return how one axis of image `number` is resized, and how many of the output's `side` values come before it."""
-    skipped = place = np.int64(0)
+    skipped = place = 0
     length = readable.stop - readable.start
     size = side
     if output.placements:
