@@ -1,7 +1,7 @@
 """Load captioned images in aspect buckets, with the size and crop conditioning of SDXL, and train a toy denoiser.
 
 Make the file from a manifest with the columns `image` and `caption`:
-betonlite convert captions.csv train.beton --no-labels --field caption
+betonlite convert captions.csv train.beton --no-labels --field caption:text
 """
 
 from __future__ import annotations

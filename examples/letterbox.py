@@ -24,7 +24,7 @@ Detector = Callable[[torch.Tensor], list[dict[str, torch.Tensor]]]
 
 
 def make_loader(path: Path, batch_size: int, side: int = 640, **options: Any) -> Loader:
-    pipelines = {
+    pipelines: dict[str, Any] = {
         "image": [ResizePadRGBImageDecoder(side, fill=114, pad_evenly=True), t.ToTorchImage()],
         "instances": [InstancesDecoder(keys=["boxes", "labels"]), t.ToTensor()],
         "geometry": [GeometryDecoder()],

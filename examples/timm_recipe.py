@@ -46,7 +46,7 @@ def main() -> None:
     parser.add_argument("--device", type=torch.device, default="cuda" if torch.cuda.is_available() else "cpu")
     args = parser.parse_args()
 
-    classes = int(Reader(args.train).column("label").max()) + 1
+    classes = int(np.max(Reader(args.train).column("label"))) + 1
     loader = make_loader(args.train, args.batch_size, args.side, classes, args.device)
     torch.manual_seed(0)
     model = timm.create_model(args.model, num_classes=classes).to(args.device)

@@ -52,7 +52,7 @@ def data(tmp_path_factory):
     for source, output, *options in (
         ("coco.json", "coco.beton", "--root", folder / "images"),
         ("images", "masks.beton", "--masks", folder / "masks"),
-        ("captions.csv", "captions.beton", "--no-labels", "--field", "caption"),
+        ("captions.csv", "captions.beton", "--no-labels", "--field", "caption:text"),
     ):
         assert main(["convert", *map(str, [folder / source, folder / output, *options]), "--num-workers=1"]) == 0
     return folder

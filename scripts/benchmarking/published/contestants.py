@@ -8,10 +8,9 @@ from typing import Any
 
 import numpy as np
 
-from .. import timm_recipe
 from ..contestants import Pass
 from ..data import SAMPLES, Setting
-from . import targets
+from . import targets, timm_recipe
 
 _EXAMPLES = Path(__file__).resolve().parents[3] / "examples"
 _BACKENDS = ("torchvision, tensors", "torchvision, Pillow")

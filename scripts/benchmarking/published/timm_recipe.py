@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from .data import MEAN, SAMPLES, SIDE, STD, Setting, open_rgb
+from ..data import MEAN, SAMPLES, SIDE, STD, Setting, open_rgb
 
 _BATCH = 50
 _IMAGES_IN_A_PASS = 2000
