@@ -109,7 +109,7 @@ class Listing:
         class_names: The name of each label, if the labels have names.
         label_counts: How many samples have each label. A source whose `samples` are slow to go through gives it.
         object_counts: How many objects have each label, if the samples have objects.
-        contents: What the images are stored with, as in "with their masks", if that is no label.
+        contents: What the images are stored with, as in "with masks", if that is no label.
         field_notes: What the report says about the fields, a line each.
         user_metadata: What the file records of the source, as its `user_metadata`.
         left_out: How many files or rows of each kind are not converted.

@@ -52,7 +52,8 @@ def read_categories(entries: Sequence[Any], used_ids: Collection[Id], path: str)
             raise BetonError(f"{path}: the category {entry!r:.80} has no id. Give each an 'id' and a 'name'.")
         keypoints = entry.get("keypoints")
         keypoint_names = list(map(str, keypoints)) if isinstance(keypoints, list) else []
-        category = Category(category_id, str(entry.get("name", category_id)), keypoint_names)
+        name = category_id if entry.get("name") in (None, "") else entry["name"]
+        category = Category(category_id, str(name), keypoint_names)
         other = categories.setdefault(category_id, category)
         if other != category:
             raise BetonError(

@@ -23,7 +23,7 @@ _PICKLE_PROTOCOL = 4  # It is fixed, since `convert --shards` hashes the pickles
 
 
 class Annotation(NamedTuple):
-    """What listing needs to know of one annotation. All of it is in `packed`, at a fifth of the memory."""
+    """What listing needs to know of one annotation. All of it is in `packed`, which takes far less memory."""
 
     id: Id | None
     image_id: Id | None

@@ -33,7 +33,7 @@ _BOXES_TO_EXAMINE = 100
 
 def list_coco(path: str, document: Document, choices: Choices) -> Listing:
     """List the images in the file's order. Their annotations are checked only when they are written."""
-    listing = Listing(kind="COCO's JSON", contents="with their objects")
+    listing = Listing(kind="COCO's JSON", contents="with objects")
     file_names = [name for name in map(file_name_of, document.images) if name]
     root = find_root(path, choices.root, file_names, listing.warnings)
     listing.images_from = f"its 'images', under {root or os.curdir}"
@@ -42,9 +42,11 @@ def list_coco(path: str, document: Document, choices: Choices) -> Listing:
     reading = _reading(path, document.categories, annotations, choices, listing)
     if not choices.with_crowds:
         annotations = _without_crowds(annotations, listing)
-    listing.object_counts = Counter(
-        reading.labels[annotation.category_id] for annotation in annotations if annotation.category_id in reading.labels
-    )
+    counts = Counter(annotation.category_id for annotation in annotations)
+    listing.object_counts = Counter()
+    for category_id, label in reading.labels.items():
+        if counts[category_id]:
+            listing.object_counts[label] += counts[category_id]
     listing.samples = list(_samples(path, root, document.images, annotations, choices, listing))
     if not listing.samples:
         raise BetonError(f"{path}: none of its images has an object. Leave out --no-empty.")

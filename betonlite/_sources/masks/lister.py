@@ -26,7 +26,7 @@ def list_pairs(image_root: str, mask_root: str, choices: Choices) -> Listing:
     """Pair files by their paths below the two folders, without their suffixes and extensions."""
     if not os.path.isdir(mask_root):
         raise BetonError(f"--masks takes the folder of the masks, and {mask_root} is not a folder.")
-    listing = Listing(kind="a folder, with masks", images_from="the files in it", contents="with their masks")
+    listing = Listing(kind="a folder, with masks", images_from="the files in it", contents="with masks")
     images, masks = _images_and_masks(image_root, mask_root, choices, listing)
     images_by_key = _by_key(images, choices.image_suffix, "--image-suffix", listing)
     masks_by_key = _by_key(masks, choices.mask_suffix, "--mask-suffix", listing)
