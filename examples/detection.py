@@ -14,7 +14,7 @@ import numpy as np
 import torch
 import torchvision
 
-from betonlite import Loader, OrderOption
+from betonlite import Loader, OrderOption, Reader
 from betonlite import transforms as t
 from betonlite.decoders import GeometryDecoder, InstancesDecoder, RandomCropRGBImageDecoder, ResizePadRGBImageDecoder
 
@@ -32,11 +32,11 @@ def make_loader(path: Path, recipe: str, batch_size: int, shrink: int = 1, **opt
         short, long = 800 // shrink, 1333 // shrink
         stages = [RandomCropRGBImageDecoder(long, shorter_sides, max_size=long, flip_prob=0.5)]
         options["buckets"] = [(short, long), (long, short)]
-    pipelines = {
+    pipelines: dict[str, Any] = {
+        **dict.fromkeys(Reader(path).field_names),  # This drops the other fields.
         "image": [*stages, t.NormalizeImage(0, 255, np.float32), t.ToTorchImage()],
         "instances": [InstancesDecoder(min_size=1, keys=["boxes", "labels", "masks", "iscrowd"]), t.ToTensor()],
-        "image_id": None,
-        "geometry": [GeometryDecoder()],
+        "geometry": [GeometryDecoder(original_size="stored")],
     }
     return Loader(path, batch_size, order=OrderOption.RANDOM, seed=0, pipelines=pipelines, **options)
 

@@ -16,6 +16,7 @@ import torch
 from betonlite import Loader, OrderOption
 from betonlite import transforms as t
 from betonlite.decoders import GeometryDecoder, ImageGeometry, RandomCropRGBImageDecoder
+from betonlite.fields import JSONField
 
 
 def make_buckets(side: int) -> list[tuple[int, int]]:
@@ -56,6 +57,8 @@ def main() -> None:
     conditioner = torch.nn.Linear(6, 3)
     optimiser = torch.optim.Adam([*denoiser.parameters(), *conditioner.parameters()])
     for images, captions, geometry in make_loader(options.file, options.batch_size, options.side):
+        if torch.is_tensor(captions):  # `convert` stores text as JSON. A TextField yields a list of str by itself.
+            captions = JSONField.unpack(captions)
         conditioning = time_ids(images, geometry)
         noise = torch.randn_like(images)
         predicted = denoiser(images + noise) + conditioner(conditioning / options.side)[..., None, None]

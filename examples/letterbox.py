@@ -15,7 +15,7 @@ import torchvision
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
-from betonlite import Loader
+from betonlite import Loader, Reader
 from betonlite import transforms as t
 from betonlite.decoders import GeometryDecoder, InstancesDecoder, ResizePadRGBImageDecoder
 
@@ -29,10 +29,13 @@ def make_loader(path: Path, batch_size: int, side: int = 640, **options: Any) ->
         "instances": [InstancesDecoder(keys=["boxes", "labels"]), t.ToTensor()],
         "geometry": [GeometryDecoder()],
     }
+    if "height" in Reader(path).field_names:  # The images were shrunk, and these fields hold their former size.
+        pipelines |= {"geometry": [GeometryDecoder(original_size=("height", "width"))], "height": None, "width": None}
     return Loader(path, batch_size, drop_last=False, pipelines=pipelines, **options)
 
 
 def average_precision(detect: Detector, loader: Loader, annotations: Path) -> float:
+    category_ids = dict(enumerate(loader.reader.user_metadata["category_ids"]))
     results = []
     for images, _targets, image_ids, geometry in loader:
         for number, found in enumerate(detect(images)):
@@ -41,7 +44,10 @@ def average_precision(detect: Detector, loader: Loader, annotations: Path) -> fl
             for box, label, score in zip(
                 boxes.tolist(), found["labels"].tolist(), found["scores"].tolist(), strict=True
             ):
-                results.append({"image_id": image_id, "category_id": label, "bbox": box, "score": score})
+                if category_ids.get(label) is not None:
+                    results.append(
+                        {"image_id": image_id, "category_id": category_ids[label], "bbox": box, "score": score}
+                    )
     if not results:  # COCOeval takes no empty list.
         return 0.0
     truth = COCO(str(annotations))

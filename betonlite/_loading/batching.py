@@ -26,14 +26,26 @@ def from_batch_sampler(order: BatchPlan, lengths: Numbers, legs: Sequence[Leg], 
 
 
 def in_buckets(
-    order: BatchPlan, buckets: BatchShapes, images: Column, key: int | None, legs: Sequence[Leg], leg: Leg
+    order: BatchPlan,
+    buckets: BatchShapes,
+    images: Column,
+    key: int | None,
+    legs: Sequence[Leg],
+    leg: Leg,
+    fixed_count: Callable[[Leg], int] | None = None,
 ) -> ListedBatchPlan:
-    """Form all ranks' batches from an order that every rank knows. `key` is as for `schedules.in_buckets`."""
+    """Form all ranks' batches from an order that every rank knows. `key` is as for `schedules.in_buckets`.
+
+    If each epoch draws other samples, `fixed_count` gives a number of batches that any draw can make. Frameworks ask
+    for a loader's length only once, and Lightning skips validation after a shorter epoch.
+    """
     groups = buckets.groups_at(images, order.ids_at, np.arange(order.length))
 
     def form(is_left: Mask, leg: Leg) -> Batches:
         batches = schedules.in_buckets(np.flatnonzero(is_left), groups[is_left], leg, key)
-        batches = schedules.with_count(batches, leg.count_to_deal(len(batches.firsts)), order.length)
+        is_fixed = leg.first_step == 0 and not leg.exactly_once
+        count = fixed_count(leg) if fixed_count and is_fixed else len(batches.firsts)
+        batches = schedules.with_count(batches, leg.count_to_deal(count), order.length)
         return schedules.deal_to_owners(batches, leg.ranks)
 
     return _plan_for_rank(order, order.rank, form, legs, leg)

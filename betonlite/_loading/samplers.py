@@ -110,14 +110,19 @@ def take_new_epoch(layers: Layers) -> int | None:
 
 def count_shares(layers: Layers) -> int | None:
     """Return how many ranks a sampler divides an epoch among, as DistributedSampler does, or else None."""
-    return _first_integer(layers, "num_replicas", "world_size")
+    return _first_integer(layers, "num_replicas", "world_size", "num_processes")
+
+
+def draws_other_samples(layers: Layers) -> bool:
+    """Whether a sampler is known to choose other samples in each epoch, and not just another order."""
+    return any(hasattr(layer, "weights") or getattr(layer, "replacement", False) for layer in layers)
 
 
 def rank_of(layers: Layers) -> int:
     """Return the rank whose share a sampler draws. It is 0 for a sampler that draws the whole epoch."""
     if (count_shares(layers) or 1) == 1:
         return 0
-    if (rank := _first_integer(layers, "rank")) is not None:
+    if (rank := _first_integer(layers, "rank", "process_index")) is not None:
         return rank
     return process_group.rank_in_group().rank if process_group.has_group() else 0
 

@@ -43,7 +43,7 @@ class BatchShapes:
     def of_buckets(cls, buckets: Any) -> BatchShapes:
         example = "(height, width) pairs, such as [(512, 512), (448, 576)]"
         listed = _listed("buckets", buckets, example)
-        if any(np.shape(bucket) != (2,) for bucket in listed):
+        if any(np.asarray(bucket, object).shape != (2,) or any(map(np.ndim, bucket)) for bucket in listed):
             raise TypeError(f"buckets must be a list of {example}, not {buckets!r:.200}.")
         sizes = tuple(checks.height_and_width("A side in buckets", bucket, MAX_SIDE) for bucket in listed)
         by_ratio: dict[Fraction, list[Size]] = {}

@@ -29,6 +29,7 @@ from .shapes import BatchShapes
 _BUILT_IN_ORDERS = {kind._option: kind for kind in (Sequential, Random, QuasiRandom, RankLocal)}
 # Ranks whose sampler makes their shares all count positions from 0. This offset keeps their draws apart.
 _POSITIONS_FOR_A_RANK = 1 << 40
+_FEWEST_KEPT = 0.9
 
 
 class Traversal:
@@ -51,7 +52,7 @@ class Traversal:
     _batch_shapes: BatchShapes | None = None
     _group_sizes: NDArray[np.int64] | None = None  # This caches `_count_indices_by_group`.
     _is_sampler_checked: bool
-    _has_warned_of_buckets = False
+    _last_bucket_warning = ""
     _has_warned_of_ranks = False
     _ignores_weights = False  # `filter` sets this on its copy, which must visit every sample of a mixture once.
     _progress: Progress
@@ -136,7 +137,6 @@ class Traversal:
     def buckets(self, buckets: Iterable[Sequence[int]] | None) -> None:
         self._buckets = None if buckets is None else BatchShapes.of_buckets(buckets)
         self._group_sizes = None
-        self._has_warned_of_buckets = False
 
     @property
     def batch_shapes(self) -> tuple[tuple[int, int], ...] | None:
@@ -199,10 +199,10 @@ class Traversal:
         leg, rank = self._leg(), self._rank().rank
         if self._buckets and self._visits_each_index:
             return leg.count_steps(int(leg.count_batches(self._count_indices_by_group(self._buckets)).sum()), rank)
-        if (plan := self._batches_under_way()) is not None:
-            return plan.first_step + plan.batch_count
         if (count := samplers.count_batches(self._batch_sampler)) is not None:
             return leg.count_steps(count, rank)
+        if (plan := self._batches_under_way()) is not None:
+            return plan.first_step + plan.batch_count
         return self._whole_coming_epoch().batch_count
 
     def set_epoch(self, epoch: int) -> None:
@@ -417,7 +417,7 @@ class Traversal:
         if not (plan.sample_count or plan.start or (self.exactly_once and plan.length)):
             warnings.warn(f"{self.fname}: {self._why_no_batch(plan)}", stacklevel=4)
         elif self._buckets and plan.drop_last:
-            self._warn_of_small_buckets(self._buckets)
+            self._warn_of_dropped_samples(self._buckets, plan)
         return start, plan
 
     def _why_no_batch(self, plan: BatchPlan) -> str:
@@ -427,24 +427,32 @@ class Traversal:
             return "batch_sampler yields no batch."
         count = plan.length if self._buckets else plan.share_size
         advice = " Lower batch_size, or pass drop_last=False." if count else ""
+        if self._buckets and self._knows_only_its_share:
+            advice += " Fewer are lost if distributed=True makes the shares."
         where = " in their buckets, for each rank" if self._buckets else ""
         return f"{count} samples make no batch of {self.batch_size}{where}.{advice}"
 
-    def _warn_of_small_buckets(self, buckets: BatchShapes) -> None:
-        """With `drop_last`, a bucket that cannot fill a batch is left out of every epoch, unless its samples repeat."""
-        if self._has_warned_of_buckets:
-            return
+    def _warn_of_dropped_samples(self, buckets: BatchShapes, plan: BatchPlan) -> None:
+        """Warn, once for each setting, if `drop_last` leaves out more than a user would expect."""
         counts = self._count_indices_by_group(buckets)
         small = np.flatnonzero((counts > 0) & (counts < self._checked_batch_size()))
-        if len(small):
-            self._has_warned_of_buckets = True
-            sizes = [buckets.groups[group][0] for group in small]
-            warnings.warn(
-                f"{self.fname}: the buckets {sizes} have too few samples for a batch of {self.batch_size}, so "
-                f"drop_last may leave their {counted(int(counts[small].sum()), 'sample')} out of every epoch. Remove "
-                "those buckets, or pass drop_last=False.",
-                stacklevel=5,
+        share = plan.length // plan.ranks
+        if self._knows_only_its_share and not plan.start and plan.sample_count < _FEWEST_KEPT * share:
+            message = (
+                f"drop_last keeps only {plan.sample_count:,} of this rank's {share:,} samples, to match ranks whose "
+                "shares it cannot see. Use distributed=True to make the shares, or pass drop_last=False."
             )
+        elif len(small):
+            message = (
+                f"the buckets {[buckets.groups[group][0] for group in small]} have too few samples for a batch of "
+                f"{self.batch_size}, so drop_last may leave their {counted(int(counts[small].sum()), 'sample')} out of "
+                "every epoch. Remove those buckets, or pass drop_last=False."
+            )
+        else:
+            return
+        if message != self._last_bucket_warning:
+            self._last_bucket_warning = message
+            warnings.warn(f"{self.fname}: {message}", stacklevel=5)
 
     def _count_indices_by_group(self, buckets: BatchShapes) -> NDArray[np.int64]:
         """Return how many of `indices` fall to each aspect ratio of the loader's buckets."""
@@ -535,12 +543,17 @@ class Traversal:
         is_sequential = self._order is OrderOption.SEQUENTIAL and not self._samplers
         key = None if is_sequential else key_of(self.seed, start.epoch_key, "buckets")
         leg = self._leg(start.position)
-        if not self._knows_only_its_share:
-            return batching.in_buckets(order, buckets, images, key, start.legs, leg)
         groups_in_use = len(buckets.groups)
-        if self._samplers:  # Unlike a TraversalOrder, a sampler keeps to `indices`.
+        if self._custom_order is None:  # Only a TraversalOrder may go beyond `indices`.
             groups_in_use = int(np.count_nonzero(self._count_indices_by_group(buckets)))
-        return batching.share_in_buckets(order, buckets, images, key, groups_in_use, leg)
+        if self._knows_only_its_share:
+            return batching.share_in_buckets(order, buckets, images, key, groups_in_use, leg)
+
+        def fixed_count(leg: Leg) -> int:
+            return leg.count_for_any_buckets(order.length, groups_in_use)
+
+        is_redrawn = mixing.is_weighted(self.reader._dataset) or samplers.draws_other_samples(self._samplers)
+        return batching.in_buckets(order, buckets, images, key, start.legs, leg, fixed_count if is_redrawn else None)
 
     def _plan_from_sampler(self, layers: samplers.Layers, start: Checkpoint) -> BatchPlan:
         is_shared_by_loader = self._rank().world_size > 1

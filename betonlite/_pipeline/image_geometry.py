@@ -54,10 +54,23 @@ class ImageGeometry(NamedTuple):
         result = torch.minimum(corners.clamp(min=0), size).flatten(-2)
         return result if isinstance(boxes, torch.Tensor) else result.numpy()
 
-    def unpad(self, batch: Any) -> list[Any]:
-        """Return a view of each sample's `area`. Its last two axes must be its height and width, as in (C, H, W)."""
-        pairs = zip(batch, self.area.tolist(), strict=True)
-        return [sample[..., top : top + height, left : left + width] for sample, (top, left, height, width) in pairs]
+    def unpad(self, batch: Any, *, channels_last: bool = False) -> list[Any]:
+        """Return a view of each sample's `area`.
+
+        Args:
+            batch: Images as `ToTorchImage` yields them, or masks. A sample ends with its rows and columns.
+            channels_last: Whether the samples are (H, W, C) instead, as a decoder yields them.
+        """
+        views = []
+        for sample, (top, left, height, width) in zip(batch, self.area.tolist(), strict=True):
+            rows, columns = slice(top, top + height), slice(left, left + width)
+            views.append(sample[rows, columns] if channels_last else sample[..., rows, columns])
+            if tuple(views[-1].shape[:2] if channels_last else views[-1].shape[-2:]) != (height, width):
+                raise ValueError(
+                    f"A sample of shape {tuple(sample.shape)} has no area of {width}x{height} at ({left}, {top}). "
+                    f"If its channels are {'not ' * channels_last}last, pass channels_last={not channels_last}."
+                )
+        return views
 
 
 def summarise(

@@ -56,6 +56,11 @@ class GeneratedCrops(RecipeDecoder):
 
     def _plan(self, source: Source) -> StagePlan:
         decoder = self._decoder
+        if source.batch_shape is not None and source.batch_shape.is_bucket:
+            raise ValueError(
+                f"{source.where}: {self._name} chooses its own boxes, which buckets would stretch. "
+                "Use a built-in decoder."
+            )
         if id(decoder) not in source.code:
             source.code[id(decoder)] = Code(decoder.get_crop_generator, self._name, is_compiled=True, threads=1)
         plan = _GeneratorCaller(decoder, source.code[id(decoder)])._plan(source)

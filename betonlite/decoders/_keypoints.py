@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from .._pipeline.geometry import COLUMNS, ROWS, Geometry
 
 _EVERYWHERE = np.array([[-np.inf, -np.inf], [np.inf, np.inf]])  # These are the corners of a box.
+_JUST_INSIDE = 1e-6
 
 
 def checked_pairs(flip_pairs: Any) -> NDArray[np.int64]:
@@ -43,17 +44,18 @@ def follow_keypoints(
     points = np.where(is_shown[..., None], keypoints[..., :2], 0)
     is_shown &= _are_within(points, 0, image_sizes[owners, None, ::-1])
     is_mirrored = np.zeros(len(owners), bool)
+    # A flip takes x to width - 1 - x, which can carry a point over the edge. So whether it is shown goes by a twin that
+    # moves with the pixels. The twin starts just inside its pixel, since a flip would take an edge to the next one.
+    twins = points + _JUST_INSIDE
     for geometry in geometries:
         # Each stage is checked, since a later one may pad where an earlier one has cut a keypoint off.
-        moved, is_within = _move_points(points, owners, geometry._replace(flips=None))
+        twins, is_within = _move_points(twins, owners, geometry._replace(flips=None))
         is_shown &= is_within
-        if geometry.flips is not None and geometry.flips.any():
-            # A flip takes x to width - 1 - x, so it can carry a point over the edge, in either direction.
-            moved, is_within = _move_points(points, owners, geometry)
-            is_shown &= is_within
+        if geometry.flips is not None:
+            twins = np.where(geometry.flips[owners, None, ::-1], np.array(geometry.size[::-1]) - twins, twins)
             # Turning an image upside down mirrors it too, and both flips together are only a rotation.
             is_mirrored ^= geometry.flips[owners, ROWS] ^ geometry.flips[owners, COLUMNS]
-        points = moved
+        points = geometry.move_points(points, owners)
     moved = np.where(is_shown[..., None], np.concatenate([points, keypoints[..., 2:]], axis=2), 0)
     if flip_pairs is not None:
         order = np.arange(keypoints.shape[1])

@@ -71,7 +71,7 @@ class AlbumentationsCall:
                 raise RefusedSampleError(problem, self._targets.objects_field)
             keypoints = objects["keypoints"]
             numbers = np.flatnonzero(are_shown(keypoints, size))
-            points = keypoints.reshape(-1, 3)[numbers, :2]
+            points = keypoints.reshape(-1, 3)[numbers, :2].clip(min=0)  # albumentations refuses any below 0.
             arguments["keypoints"] = np.column_stack([points, numbers]).astype(np.float32)
             arguments |= dict.fromkeys(self._keypoint_params.label_fields or (), numbers % keypoints.shape[1])
         return arguments

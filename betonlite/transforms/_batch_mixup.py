@@ -126,6 +126,11 @@ class Mixup(Transform, MovesPixels):
         self.multi_label = multi_label
         self._checked_odds()
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in ("mixup_enabled", "mix_prob"):  # timm's scripts assign these, which would have no effect here.
+            raise AttributeError(f"Mixup has no {name}. Assign its `prob` between epochs, with 0 to end the mixing.")
+        super().__setattr__(name, value)
+
     def _checked_odds(self) -> _Odds:
         """Check all of the arguments."""
         if self.mode != "batch":

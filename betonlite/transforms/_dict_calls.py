@@ -35,13 +35,15 @@ class ArrayCall:
                 )
                 raise RefusedSampleError(problem, target.field)
 
+        # The function may write to these, and only their contents can tell whether it has reordered them.
+        given = {key: array_under(key, objects, self._targets.objects_field).copy() for key in objects}
         result = self._fn(sample.image, {**sample.masks, **objects})
         if not (isinstance(result, tuple | list) and len(result) == 2 and isinstance(result[1], Mapping)):
             raise RefusedSampleError(f"returned {type(result).__name__}. Return the image and the target's dict.")
         image, values = result
         masks = {key: value for key, value in values.items() if key in sample.masks}
         others = {key: value for key, value in values.items() if key not in sample.masks}
-        return Sample(image, masks, self._without_dropped(others, objects))
+        return Sample(image, masks, self._without_dropped(others, given))
 
     def _without_dropped(self, returned: dict[str, Any], given: dict[str, Any]) -> dict[str, Any]:
         """If the function has picked some objects' boxes and labels, pick alike from the values that it left whole."""
@@ -55,8 +57,16 @@ class ArrayCall:
             if key in ("boxes", "labels"):
                 continue
             array = array_under(key, returned, self._targets.objects_field)
-            # If the objects were only reordered, a value's length does not tell whether it was.
-            is_whole = array.shape[:1] == (count,) if len(rows) != count else returned[key] is given[key]
+            if len(rows) != count:
+                is_whole = array.shape[:1] == (count,)
+            else:  # The objects were only reordered, so a value's length does not tell whether it was.
+                is_whole = np.array_equal(array, given[key])
+                if not (is_whole or np.array_equal(array, given[key][rows])):
+                    problem = (
+                        f"reordered the objects and changed their {key!r}, so there is no telling which belongs to "
+                        "which. Keep the objects in their order, as by sorting the indices that pick them."
+                    )
+                    raise RefusedSampleError(problem, self._targets.objects_field)
             if is_whole:
                 returned[key] = array[rows]
         return returned
@@ -84,6 +94,10 @@ class TorchvisionCall:
                     f"{width}x{height}. Transform the image and the target in one call."
                 )
                 raise RefusedSampleError(problem, self._field)
+        box_format = getattr(objects.get("boxes"), "format", self._tv_tensors.BoundingBoxFormat.XYXY)
+        if box_format is not self._tv_tensors.BoundingBoxFormat.XYXY:
+            problem = f"returned boxes as {box_format.name}, but a loader's are XYXY. Convert them in a later stage."
+            raise RefusedSampleError(problem, self._field)
         if "keypoints" in sample.objects:
             objects["keypoints"] = self._joined_keypoints(objects)
             del objects[_VISIBILITY]

@@ -167,7 +167,8 @@ def _checked_objects(returned: dict[str, Any], given: dict[str, Any], size: Size
 def are_shown(keypoints: NDArray[Any], size: Size) -> NDArray[np.bool_]:
     """Return (N, K): whether each of (N, K, 3) keypoints is labelled, and lies within an image of this size."""
     points = keypoints[..., :2]
-    is_inside = ((points >= 0) & (points < size[::-1])).all(axis=-1)
+    # A flip takes x to width - 1 - x, so a point in the last pixel ends up above -1.
+    is_inside = ((points > -1) & (points < size[::-1])).all(axis=-1)
     is_shown: NDArray[np.bool_] = is_inside & (keypoints[..., 2] > 0)
     return is_shown
 

@@ -101,8 +101,8 @@ def assert_as_in_torchvision(loaded, given, move, flips, min_size=0):
     points = move(tv_tensors.KeyPoints(given["keypoints"][..., :2], canvas_size=canvas)).numpy()
     whole = [[0.0, 0, canvas[1], canvas[0]]]
     [area] = move(tv_tensors.BoundingBoxes(whole, format="XYXY", canvas_size=canvas)).numpy().round()
-    area[2:] -= flips[::-1]  # A point in the last pixel of a flipped image was outside it before the flip.
-    is_shown = (given["keypoints"][..., 2] > 0) & ((points >= area[:2]) & (points < area[2:])).all(axis=2)
+    on_pixels = points + flips[::-1]  # A flip moves a keypoint one less far than the pixel under it.
+    is_shown = (given["keypoints"][..., 2] > 0) & ((on_pixels >= area[:2]) & (on_pixels < area[2:])).all(axis=2)
     keypoints = np.concatenate([points, given["keypoints"][..., 2:]], axis=2) * is_shown[..., None]
     keypoints = keypoints[:, SWAPPED] if flips.sum() == 1 else keypoints
     np.testing.assert_allclose(loaded["keypoints"], keypoints[is_kept], atol=1e-3)

@@ -262,6 +262,10 @@ def test_unpad_gives_each_image_at_its_own_size(scenes):
     images, geometry = next(iter(Loader(scenes[0], 16, pipelines=pipelines)))
     for image, sample in zip(geometry.unpad(images), scenes[1], strict=True):
         assert np.array_equal(image.permute(1, 2, 0), sample[0][:, ::-1])
+    as_decoded = images.permute(0, 2, 3, 1)
+    assert [view.shape[:2] for view in geometry.unpad(as_decoded, channels_last=True)] == SIZES * 2
+    with pytest.raises(ValueError, match="pass channels_last=True"):
+        geometry.unpad(as_decoded)
 
 
 def test_the_original_size_of_images_that_the_writer_shrank(tmp_path):

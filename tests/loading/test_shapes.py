@@ -26,6 +26,7 @@ from betonlite._loading.batch_plan import BatchPlan
 from betonlite._loading.schedules import Leg
 from betonlite._loading.shapes import BatchShapes
 from betonlite._runtime.buffers import BufferPool
+from betonlite.compat._crops import ResizedCropRGBImageDecoder
 from betonlite.compat._operation import AllocationQuery, Operation
 from betonlite.decoders import (
     CenterCropRGBImageDecoder,
@@ -42,6 +43,10 @@ SIZES = [(40 + 3 * number, 150 - number) for number in range(50)]  # These are t
 BUCKETS = [(8, 8), (6, 12), (4, 16), (12, 8)]
 RANDOM = {"order": OrderOption.RANDOM}
 LISTS = [[3], [9, 8, 7, 6, 5, 4], [0, 1], [20, 21, 22, 23, 24, 25, 26, 27, 28], [40, 41, 42], [30], [31, 32, 33, 34]]
+
+
+class OwnCrops(ResizedCropRGBImageDecoder):
+    get_crop_generator = staticmethod(lambda height, width, scale, ratio: (0, 0, 8, 8))
 
 
 def nearest(size, buckets=BUCKETS):
@@ -228,17 +233,30 @@ def test_buckets_regroup_what_the_order_visits(mixed_file, name):
 
 
 def test_the_length_is_that_of_the_epoch_under_way(mixed_file):
-    mixture = Mixture([mixed_file, mixed_file], weights=[1, 2], length=21)
+    loader = loader_of(mixed_file, None, batch_sampler=Growing())
+    lengths = set()
+    for _ in range(6):
+        length = len(loader)
+        assert [len(loader) for _ in loader] == [length] * length
+        lengths.add(length)
+    assert len(lengths) > 1
+    batches = iter(loader)
+    next(batches)
+    loader.batch_sampler = [[0]]
+    assert len(loader) == 1
+
+
+@pytest.mark.parametrize("drop_last", [False, True])
+def test_weighted_draws_make_as_many_batches_in_every_epoch(mixed_file, drop_last):
+    options = {"buckets": BUCKETS, "drop_last": drop_last}
     for loader in (
-        loader_of(mixture, buckets=BUCKETS, **RANDOM),
-        loader_of(mixed_file, None, batch_sampler=Growing()),
+        loader_of(Mixture([mixed_file, mixed_file], weights=[1, 2], length=21), **options, **RANDOM),
+        loader_of(mixed_file, sampler=WeightedRandomSampler(range(1, 51), 21), **options),
     ):
-        lengths = set()
-        for _ in range(6):
-            length = len(loader)
-            assert [len(loader) for _ in loader] == [length] * length
-            lengths.add(length)
-        assert len(lengths) > 1
+        length = len(loader)
+        epochs = [taken(loader) for _ in range(8)]
+        assert list(map(len, epochs)) == [length] * 8
+        assert [len(ids_in(epoch)) for epoch in epochs] == [4 * length if drop_last else 21] * 8
 
 
 @pytest.mark.parametrize("drop_last", [False, True])
@@ -272,9 +290,13 @@ def test_crops_are_not_stretched_and_masks_follow(path):
         "mask": [MaskDecoder("near")],
         "geometry": [GeometryDecoder("near")],
     }
-    loader = Loader(path, 2, drop_last=False, buckets=buckets, pipelines=pipelines)
-    for labels, images, masks, nears, geometry in loader:
-        assert np.array_equal(nears[..., 0], masks)
+    loader = Loader(path, 2, seed=0, drop_last=False, buckets=buckets, pipelines=pipelines)
+    for labels, images, masks, _, geometry in loader:
+        starts = np.rint(-geometry.offset / geometry.scale).astype(int)
+        stops = starts + np.rint(masks.shape[1:] / geometry.scale).astype(int)
+        for label, mask, (top, left), (bottom, right) in zip(labels.ravel(), masks, starts, stops, strict=True):
+            crop = torch.from_numpy(pictures[label][None, None, top:bottom, left:right, 0])
+            assert np.array_equal(mask, torch.nn.functional.interpolate(crop, mask.shape, mode="nearest-exact")[0, 0])
         assert np.allclose(geometry.scale[:, 0], geometry.scale[:, 1], rtol=0.05)
         for label, image in zip(labels.ravel().tolist(), images, strict=True):
             size = np.array(pictures[label].shape[:2])
@@ -477,7 +499,7 @@ def test_the_loaders_other_methods_know_of_buckets(mixed_file, capsys):
 def test_a_loader_from_before_these_arguments_still_works(mixed_file):
     loader = loader_of(mixed_file)
     old = pickle.loads(pickle.dumps(loader))
-    for name in ("_batch_sampler", "_buckets", "_batch_shapes", "_group_sizes", "_has_warned_of_buckets"):
+    for name in ("_batch_sampler", "_buckets", "_batch_shapes", "_group_sizes"):
         del vars(old)[name]
     del vars(old._progress.checkpoint)["legs"]
     assert old.state_dict() == loader.state_dict()
@@ -487,6 +509,12 @@ def test_a_loader_from_before_these_arguments_still_works(mixed_file):
 def test_drop_last_does_not_lose_a_bucket_in_silence(mixed_file):
     with pytest.warns(UserWarning, match=r"buckets \[\(4, 16\)\] have too few samples"):
         iter(loader_of(mixed_file, 8, buckets=BUCKETS, drop_last=True))
+    loader = loader_of(mixed_file, 2, buckets=BUCKETS, drop_last=True)
+    for loader.batch_size in (8, 12):
+        with pytest.warns(UserWarning, match=f"too few samples for a batch of {loader.batch_size}"):
+            iter(loader)
+    with pytest.warns(UserWarning, match="keeps only .* of this rank's 25 samples"):
+        iter(loader_of(mixed_file, buckets=BUCKETS, drop_last=True, sampler=DistributedSampler(range(50), 2, 0)))
     with pytest.warns(UserWarning, match="50 samples make no batch of 40"):
         assert taken(loader_of(mixed_file, 40, buckets=BUCKETS, drop_last=True, os_cache=False)) == []
     with pytest.warns(UserWarning, match="yields no batch"):
@@ -498,6 +526,8 @@ def test_drop_last_does_not_lose_a_bucket_in_silence(mixed_file):
     [
         ({"buckets": []}, ValueError, "buckets must list"),
         ({"buckets": (512, 768)}, TypeError, r"\(height, width\) pairs"),
+        ({"buckets": [(16, (1, 2))]}, TypeError, r"\(height, width\) pairs"),
+        ({"buckets": BUCKETS, "pipelines": {"image": [OwnCrops(8)]}}, ValueError, "buckets would stretch"),
         ({"buckets": [(8, 0)]}, ValueError, "A side in buckets"),
         ({"batch_shapes": 224}, TypeError, "batch_shapes must be a list"),
         ({"batch_shapes": [(1, 2, 3)]}, ValueError, "A size in batch_shapes"),

@@ -50,7 +50,7 @@ def data(tmp_path_factory):
     (folder / "coco.json").write_text(json.dumps(coco))
     (folder / "captions.csv").write_text("image,caption\n" + "".join(f"images/{n}.jpg,photo {n}\n" for n in range(4)))
     for source, output, *options in (
-        ("coco.json", "coco.beton", "--root", folder / "images"),
+        ("coco.json", "coco.beton", "--root", folder / "images", "--max-resolution", 80, "--renumber-from", 1),
         ("images", "masks.beton", "--masks", folder / "masks"),
         ("captions.csv", "captions.beton", "--no-labels", "--field", "caption:text"),
     ):
@@ -81,7 +81,9 @@ def test_a_multiscale_batch_reaches_the_model_whole_and_without_padding(data):
         assert image.min() > 0
         rows, columns = target["masks"][0].nonzero().T
         around_the_mask = [columns.min(), rows.min(), columns.max() + 1, rows.max() + 1]
-        np.testing.assert_allclose(target["boxes"][0], around_the_mask, atol=1)
+        np.testing.assert_allclose(
+            target["boxes"][0], around_the_mask, atol=image.shape[1] / height + 1
+        )  # A stored pixel
         sides.add(min(image.shape[1:]))
     assert len(sides) > 1
 

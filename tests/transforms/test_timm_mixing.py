@@ -200,3 +200,8 @@ def test_crops_have_timms_distribution(size):
     theirs = np.array([timm_data.RandomResizedCropAndInterpolation.get_params(image, *ranges) for _ in ours])
     for own, other in zip(ours.T, theirs.T, strict=True):
         assert largest_gap(own, other) < 0.045
+
+
+def test_timm_s_switch_is_not_ignored():
+    with pytest.raises(AttributeError, match="Assign its `prob`"):
+        t.Mixup().mixup_enabled = False

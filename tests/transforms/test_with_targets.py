@@ -165,7 +165,7 @@ def test_albumentations_gives_what_it_does_when_called_directly(scenes, albument
             masks=list(given["masks"]),
             bboxes=given["boxes"],
             classes=list(range(len(given["boxes"]))),
-            keypoints=points[labelled, :2],
+            keypoints=points[labelled, :2].clip(min=0),
             numbers=labelled.tolist(),
         )
         rows, numbers = np.array(result["classes"], int), np.array(result["numbers"], int)
@@ -367,3 +367,23 @@ def test_explain_and_preview(scenes, capsys):
     assert "ToTensor()" in table
     built_in = loader_of(scenes, [RESIZE, t.RandomHorizontalFlip(1)], **pipelines)
     assert np.array_equal(loader.preview(5), built_in.preview(5))
+
+
+def test_objects_that_are_reordered_keep_their_masks_or_are_refused(scenes):
+    def reverse(image, target, is_in_place=False, flips=False):
+        order = np.arange(len(target["labels"]))[::-1]
+        if is_in_place:
+            target["masks"][:] = target["masks"][order]
+        masks = target["masks"][..., ::-1] if flips else target["masks"].copy()
+        return image, {**target, "boxes": target["boxes"][order], "labels": target["labels"][order], "masks": masks}
+
+    expected = [{key: value[::-1].copy() for key, value in each.items()} for each in load(scenes, [RESIZE])[2]]
+    assert_same(load(scenes, [RESIZE, t.WithTargets(reverse)])[2], expected)
+    assert_same(load(scenes, [RESIZE, t.WithTargets(lambda *both: reverse(*both, is_in_place=True))])[2], expected)
+    with pytest.raises(SampleError, match="reordered the objects and changed their 'masks'"):
+        load(scenes, [RESIZE, t.WithTargets(lambda *both: reverse(*both, flips=True))])
+
+
+def test_boxes_in_another_format_are_refused(scenes):
+    with pytest.raises(SampleError, match="returned boxes as XYWH"):
+        load(scenes, [RESIZE, t.WithTargets(v2.ConvertBoundingBoxFormat("XYWH"))])
