@@ -122,7 +122,7 @@ def is_declined_by_the_cpu(sample):
     source, box = held(sample), sample.boxes[0]
     pixels = np.empty((*box[2:], 3), np.uint8)
     job = np.array([(source.address, source.size, source.index_size, True, *sample.shape, *box, False)], JOB)
-    output = np.array([(pixels.ctypes.data, *box[2:], 0, 0, 0, 0, 1)], OUTPUT)
+    output = np.array([(pixels.ctypes.data, *box[2:], 0, 0, 0, 0, 0, 0, 1)], OUTPUT)
     return workspace.render(job, np.zeros(1, np.int64), output) >= 0
 
 

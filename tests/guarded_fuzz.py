@@ -24,6 +24,7 @@ from betonlite._kernels.jpeg.state import JPEG_STATE, fill_constant_tables
 from betonlite._kernels.render.batch import render_jobs
 from betonlite._kernels.render.canvas import DECLINED, DONE, JOB
 from betonlite._kernels.render.store import OUTPUT
+from betonlite._render.placement import place
 
 
 class Guarded:
@@ -101,15 +102,23 @@ def main(rounds, seed=0):
     ends, spare = Counter(), np.empty(1 << 18, np.uint8)  # for the other views of an image
 
     def render(data, index, is_jpeg, shape, box, size, form):
-        source, (element, interpolation, flip, other_boxes) = inputs.holding(data + index), form
+        source, (element, interpolation, flip, other_boxes, rectangle) = inputs.holding(data + index), form
         out = outputs.take(size[0] * size[1] * 3 * (1, 4, 2, 2)[element])
         image, targets = (
             (source.ctypes.data, len(data), len(index), is_jpeg, *shape),
             [spare] * len(other_boxes) + [out],
         )
-        jobs = np.array([(*image, *own, flip) for own in (*other_boxes, box)], JOB)
+        boxes, tables = np.array([*other_boxes, box]), [0] * len(targets)
+        if rectangle:
+            boxes, placement = place(boxes, np.array([rectangle] * len(boxes)), size, interpolation, None)
+            tables = [table.ctypes.data for table in placement.table]
+        jobs = np.array([(*image, *own, flip) for own in boxes], JOB)
         output = np.array(
-            [(target.ctypes.data, *size, element, interpolation, flip, 0, 1) for target in targets], OUTPUT
+            [
+                (target.ctypes.data, *size, element, interpolation, flip, table, 0x102030, 0, 1)
+                for target, table in zip(targets, tables, strict=True)
+            ],
+            OUTPUT,
         )
         result = 1
         while result not in (DONE, DECLINED):  # scratch is never larger than the kernel asks for
@@ -122,7 +131,10 @@ def main(rounds, seed=0):
         box, shape = random_box(*pixels.shape[:2]), pixels.shape[:2]
         size = random.choice([box[2:], (random.randint(7, 50), random.randint(7, 50))])
         other_boxes = [random_box(*shape) for _ in range(random.choice([0, 0, 1, 3]) if min(size) >= 7 else 0)]
-        view = shape, box, size, (random.randrange(4), random.randrange(3), random.randrange(2), other_boxes)
+        sides = random.randint(7, 150), random.randint(7, 150)
+        places = [random.randrange(1 - side, room) for side, room in zip(sides, size, strict=True)]
+        rectangle = random.choice([None, (*places, *sides)])  # where a resized box lies, to be cut off and padded
+        view = shape, box, size, (random.randrange(4), random.randrange(3), random.randrange(2), other_boxes, rectangle)
         before = render(jpeg, index, True, *view)
 
         target = random.choice(["raw", "jpeg", "jpeg without index", "index", "indexer"])

@@ -32,7 +32,7 @@ CROP = np.dtype(
         ("height", "i8"),
         ("width", "i8"),
         ("flip", "i8"),
-        ("axes", "i8", (2, 4)),
+        ("axes", "i4", (2, 4)),
         ("output", "i8"),
         ("destination", "i8"),
         ("across_taps", "i8"),
@@ -42,7 +42,7 @@ CROP = np.dtype(
 )
 
 # This covers a crop's entries in every table of its chunk, and those of its image in the decoder's and the cache's.
-_TABLE_BYTES_PER_CROP = 512
+_TABLE_BYTES_PER_CROP = 320
 _TAP_THREADS = 128
 
 

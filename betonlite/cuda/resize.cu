@@ -18,14 +18,14 @@ struct Output {
 // How one axis is resized: `length` source pixels become `size`, the first of which lies at `place` in the output.
 // The crop holds only the source pixels that are needed, and starts after `skipped` of them.
 struct Axis {
-    i64 skipped, length, size, place;
+    int skipped, length, size, place;
 };
 
 // This is the record CROP in _resize.py.
 struct Crop {
     const u8* corner;  // The top left pixel of the crop, whose rows lie `pitch` bytes apart.
     i64 pitch, height, width, flip;
-    Axis rows, columns;
+    Axis axes[2];  // These are the rows, and then the columns.
     const Output* output;
     void* destination;  // One image of the batch, (output height, output width, 3).
     int* across_taps;
@@ -64,7 +64,7 @@ __device__ inline double filter(int interpolation, double offset) {
 // Fill in the filter of one output pixel. That of a pixel of padding has no taps.
 __device__ inline void set_taps(Taps taps, int output, Axis axis, int interpolation) {
     const int length = axis.length;
-    const i64 resized = output - axis.place;
+    const int resized = output - axis.place;
     if (resized < 0 || resized >= axis.size) {
         taps.first(output) = 0;
         taps.count(output) = 0;
@@ -101,7 +101,7 @@ extern "C" __global__ void find_taps(const Crop* crops) {
     const bool is_down = blockIdx.x % 2;
     const Taps taps = is_down ? Taps{crop.down_taps, crop.output->height} : Taps{crop.across_taps, crop.output->width};
     for (int output = threadIdx.x; output < taps.size; output += blockDim.x) {
-        set_taps(taps, output, is_down ? crop.rows : crop.columns, crop.output->interpolation);
+        set_taps(taps, output, crop.axes[!is_down], crop.output->interpolation);
     }
 }
 
