@@ -8,7 +8,7 @@ import numba
 import numpy as np
 from numba import types
 
-from ..base.jit import kernel, spliced
+from ..base.jit import inlined, kernel
 from ..base.pointers import CACHE_LINE_BYTES, Pointer, Record, address_of, claim_next, start_of
 from ..base.scratch import reserve
 from .blending import BLACK, MEAN_GREY, MEAN_LEVEL, OWN_GREY, blend_image
@@ -105,7 +105,7 @@ def apply_operations(images: Any, shapes: Any, operations: Any, counter: Any, sc
     return 0
 
 
-@spliced
+@inlined
 def _apply(levels: Pointer, shape: Record, operation: Record, memory: Pointer) -> None:
     """Apply one OPERATION to one image. One that needs colour leaves an image with a single channel as it is."""
     code = operation.code

@@ -1,13 +1,14 @@
 """The decorators that compile our functions with Numba.
 
-`kernel` marks a function that Python calls. `internal`, `inlined` and `spliced` mark functions that only compiled code
-calls. Those three differ in speed and in compile time, and not in what the function does.
+`kernel` marks a function that Python calls. `internal` and `inlined` mark functions that only compiled code calls.
+Those two differ in speed and in compile time, and not in what the function does.
 """
 
 from __future__ import annotations
 
 import contextlib
 import functools
+import gc
 import hashlib
 import os
 import sys
@@ -20,6 +21,7 @@ import numba
 from numba.core import event
 from numba.core.compiler_lock import global_compiler_lock
 
+from .compiler import LeanCompiler, make_callable_from_kernels
 from .disk_cache import KernelCache
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
@@ -46,29 +48,28 @@ def _jit_enabled() -> Iterator[None]:
             numba.config.DISABLE_JIT = was_disabled
 
 
-def _dispatcher(function: Callable[..., Any], **options: Any) -> Any:
-    """Wrap `function` in the object through which Numba compiles and calls it. Nothing is compiled yet."""
-    with _jit_enabled():
-        return numba.njit(**options, **_OPTIONS)(function)
+@contextlib.contextmanager
+def _garbage_collection_paused() -> Iterator[None]:
+    """Compiling makes many objects that live on, so each collection would walk them, and all of torch's, in vain."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def internal(function: _Function) -> _Function:
     """Mark a function that only compiled code calls."""
-    return _dispatcher(function, no_cpython_wrapper=True)
+    make_callable_from_kernels(function, must_inline=False)
+    return function
 
 
 def inlined(function: _Function) -> _Function:
     """Mark a function that only compiled code calls, and that LLVM must merge into each caller."""
-    return _dispatcher(function, no_cpython_wrapper=True, forceinline=True)
-
-
-def spliced(function: _Function) -> _Function:
-    """Mark a function whose source Numba pastes into its caller, so that it is never compiled on its own.
-
-    Use this for a function with one caller and large callees. For each function that it compiles, LLVM optimises all
-    the callees over again, so each level of calls that is saved is worth seconds of compile time.
-    """
-    return _dispatcher(function, inline="always")
+    make_callable_from_kernels(function, must_inline=True)
+    return function
 
 
 class Kernel:
@@ -98,8 +99,8 @@ class Kernel:
         return self._compiled
 
     def _compile(self) -> Callable[..., Any]:
-        dispatcher = _dispatcher(self._function, nogil=self._nogil)
-        with _jit_enabled(), contextlib.ExitStack() as locks:
+        with _jit_enabled(), _garbage_collection_paused(), contextlib.ExitStack() as locks:
+            dispatcher = numba.njit(nogil=self._nogil, pipeline_class=LeanCompiler, **_OPTIONS)(self._function)
             try:
                 # Numba's `enable_caching` installs its own cache in the same way.
                 dispatcher._cache = KernelCache(self._function, locks)

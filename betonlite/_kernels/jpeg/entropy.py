@@ -12,7 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..base.integers import trailing_zeros
-from ..base.jit import inlined, internal, spliced
+from ..base.jit import inlined, internal
 from ..base.pointers import CACHE_LINE_BYTES, Pointer, Record, copy_bytes, prefetch, start_of, zero_bytes
 from ..base.vectors import splat, store
 from .bitstream import peek, position_of, restart_marker, skip_marker, unstuff
@@ -261,7 +261,7 @@ def _decode_symbol(state: Record, coefficients: Pointer, bits: int, cursor: int)
     return entry, cursor
 
 
-@spliced
+@inlined
 def _run_to_pixels(state: Record, number: int, region: Region) -> None:
     """Turn the coefficients of lane `number` into pixels, and set them back to zero.
 

@@ -9,7 +9,7 @@ from __future__ import annotations
 import numpy as np
 
 from ..base.integers import ceil_divide
-from ..base.jit import inlined, internal, spliced
+from ..base.jit import inlined, internal
 from ..base.pointers import Pointer, Record, pointer, start_of, zero_bytes
 from . import refusals
 from .huffman import build_huffman_table
@@ -283,7 +283,7 @@ def _is_rgb(components: Pointer, is_jfif: bool, adobe_transform: int) -> bool:
     )
 
 
-@spliced
+@inlined
 def _prepare_tables(state: Record, jpeg: Pointer, components: Pointer, scan: Pointer) -> int:
     """Build the tables that each component uses, and list the blocks of an MCU. Returns a status.
 

@@ -13,7 +13,7 @@ import numpy as np
 from numba import types
 
 from ..base.integers import round_up
-from ..base.jit import kernel, spliced
+from ..base.jit import inlined, kernel
 from ..base.pointers import CACHE_LINE_BYTES, Record, address_of, claim_next, pointer, start_of
 from ..base.scratch import reserve
 from ..base.vectors import finish_streaming
@@ -70,7 +70,7 @@ def render_jobs(jobs: Any, counter: Any, retry: int, outputs: Any, states: Any, 
     return -1, DONE
 
 
-@spliced
+@inlined
 def _render_job(job: Record, output: Record, number: int, state: Record, decoded: Region, free: int, end: int) -> int:
     """Render one crop as image `number` of `output`, and return a result as canvas.py describes."""
     interpolation = output.interpolation

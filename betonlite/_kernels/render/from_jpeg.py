@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ..base.integers import ceil_divide
-from ..base.jit import inlined, spliced
+from ..base.jit import inlined
 from ..base.pointers import Pointer, Record, address_of, pointer
 from ..base.scratch import reserve
 from ..jpeg.acceptance import open_jpeg
@@ -30,7 +30,7 @@ class _Mcus(NamedTuple):
     columns: Span
 
 
-@spliced
+@inlined
 def render_jpeg(
     job: Record, output: Record, canvas: Canvas, state: Record, decoded: Region, free: int, end: int
 ) -> int:
@@ -116,7 +116,7 @@ def render_jpeg(
     return DONE
 
 
-@spliced
+@inlined
 def decode_for_all_views(
     jobs: Any, first: int, count: int, state: Record, start: int, end: int
 ) -> tuple[int, Region, int]:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 
 from ..base.interleave import PIXELS_AT_ONCE, mirror_pixels
-from ..base.jit import inlined, spliced
+from ..base.jit import inlined
 from ..base.pointers import Pointer, Record, copy_bytes, pointer
 from ..base.scratch import reserve
 from .canvas import DONE, Canvas, store_band
@@ -43,7 +43,7 @@ def _mirror_row(row: Pointer, width: int, mirrored: Pointer) -> None:
         mirror_pixels(mirrored + 3 * x, row + 3 * (last_start - x))
 
 
-@spliced
+@inlined
 def render_raw(job: Record, output: Record, canvas: Canvas, free: int, end: int) -> int:
     """Resize a crop and store it. Returns a result as canvas.py describes."""
     row_bytes = 3 * job.box_width
