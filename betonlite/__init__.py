@@ -4,18 +4,18 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 from ._util import aliases as _aliases
-from .changes import Version, add_column, append, compact, delete_samples, list_versions, prune
 from .errors import BetonError, FormatError, MixedSizesError, SampleError, StorageError, VersionError
-from .mixture import Mixture
-from .order import OrderOption
-from .reader import Reader
-from .subsets import write_split, write_subset
-from .writer import DatasetWriter
 
 if TYPE_CHECKING:
+    from .changes import Version, add_column, append, compact, delete_samples, list_versions, prune
     from .external import ExternalSource, Pipeline
     from .loader import Loader
+    from .mixture import Mixture
+    from .order import OrderOption
+    from .reader import Reader
     from .stage import PipelineSpec, Stage
+    from .subsets import write_split, write_subset
+    from .writer import DatasetWriter
 
 __version__ = "0.1.0"
 __all__ = [
@@ -44,22 +44,28 @@ __all__ = [
     "write_split",
     "write_subset",
 ]
-# Imported on first use, since torch would cost every spawned writer process seconds.
-_NEED_TORCH = {
-    "ExternalSource": ".external",
-    "Loader": ".loader",
-    "Pipeline": ".external",
-    "PipelineSpec": ".stage",
-    "Stage": ".stage",
+# Each module is imported at the first use of one of its names. So a program that only writes, and each of its spawned
+# workers, waits neither for torch nor for the code that lists sources.
+_NAMES_BY_MODULE = {
+    "changes": ("Version", "add_column", "append", "compact", "delete_samples", "list_versions", "prune"),
+    "external": ("ExternalSource", "Pipeline"),
+    "loader": ("Loader",),
+    "mixture": ("Mixture",),
+    "order": ("OrderOption",),
+    "reader": ("Reader",),
+    "stage": ("PipelineSpec", "Stage"),
+    "subsets": ("write_split", "write_subset"),
+    "writer": ("DatasetWriter",),
 }
-_SUBMODULES = ("compat", "decoders", "external", "loader", "pipeline", "stage", "transforms", "traversal_order")
+_SUBMODULES = (*_NAMES_BY_MODULE, "compat", "decoders", "fields", "pipeline", "transforms", "traversal_order")
 
 _aliases.register()
 
 
 def __getattr__(name: str) -> Any:
-    if name in _NEED_TORCH:
-        return getattr(importlib.import_module(_NEED_TORCH[name], __name__), name)
+    for module, names in _NAMES_BY_MODULE.items():
+        if name in names:
+            return getattr(importlib.import_module(f".{module}", __name__), name)
     if name in _SUBMODULES:
         return importlib.import_module(f".{name}", __name__)
     raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -43,7 +43,6 @@ from .fields._bytes import to_json
 __all__ = ["DatasetWriter"]
 
 _MAX_SHARDS = 99_999  # A shard's name has five digits, so more shards would not sort by name.
-_LISTED_SAMPLES_IN_A_TASK = 100
 
 
 class DatasetWriter:
@@ -146,7 +145,7 @@ class DatasetWriter:
         self._source_digest = ""  # This tells the shards of one source from those of another.
 
     def from_indexed_dataset(
-        self, dataset: Any, indices: Iterable[int] | None = None, chunksize: int = 100, shuffle_indices: bool = False
+        self, dataset: Any, indices: Iterable[int] | None = None, chunksize: int | None = None, shuffle_indices: bool = False
     ) -> None:
         """Write the samples of a map-style dataset, such as a list or a `torch.utils.data.Dataset`.
 
@@ -159,7 +158,8 @@ class DatasetWriter:
         Args:
             dataset: An object with `__getitem__`. It needs `__len__` too, unless `indices` is given.
             indices: The indices of the samples to write, in order. They may repeat. None means every sample.
-            chunksize: The most samples that a worker is given at a time. It has no effect on the file.
+            chunksize: The most samples that a worker is given at a time. It has no effect on the file. None means
+                100, or up to 1,000 for samples that take very little time.
             shuffle_indices: Whether to store the samples in a random order, which the writer's `seed` fixes.
 
         Raises:
@@ -167,12 +167,12 @@ class DatasetWriter:
             BetonError: With `on_error="skip"`, every sample was bad.
         """
         self._require_fields()
-        sizer = TaskSizer(checks.integer("chunksize", chunksize, 1))
+        sizer = TaskSizer(chunksize)
         order = order_of(dataset, indices, shuffle=shuffle_indices, seed=self._seed)
         encoder = Encoder(self.fname, self.fields, self._seed, skips_bad_samples=self._skips, dataset=dataset)
         self._write_file(encoder, indexed_tasks(order, sizer), sizer, total=len(order))
 
-    def from_iterable(self, iterable: Iterable[Any], chunksize: int = 100) -> None:
+    def from_iterable(self, iterable: Iterable[Any], chunksize: int | None = None) -> None:
         """Write every sample of a stream, such as a generator or a `torch.utils.data.IterableDataset`.
 
         The stream is read once, in this process, and in bounded memory. Each sample is copied as soon as it comes, so
@@ -181,7 +181,8 @@ class DatasetWriter:
         Args:
             iterable: The samples. It need not know its length. Its values must be picklable, since they are sent to
                 the workers, but the iterable itself need not be.
-            chunksize: The most samples that a worker is given at a time. It has no effect on the file.
+            chunksize: The most samples that a worker is given at a time. It has no effect on the file. None means
+                100, or up to 1,000 for samples that take very little time.
 
         Raises:
             SampleError: A value was refused, the iterable raised an exception, or a worker died. The stream may have
@@ -189,13 +190,13 @@ class DatasetWriter:
             BetonError: With `on_error="skip"`, every sample was bad.
         """
         self._require_fields()
-        sizer = TaskSizer(checks.integer("chunksize", chunksize, 1))
+        sizer = TaskSizer(chunksize)
         encoder = Encoder(self.fname, self.fields, self._seed, skips_bad_samples=self._skips)
         self._write_file(encoder, streamed_tasks(iterable, encoder, sizer), sizer, total=None)
 
     def _from_listed_stream(self, samples: Iterable[tuple[Any, ...]], total: int) -> None:
         """Write `total` samples that are tuples of our own making, such as those that `betonlite convert` reads."""
-        sizer = TaskSizer(_LISTED_SAMPLES_IN_A_TASK)
+        sizer = TaskSizer()
         encoder = Encoder(self.fname, self.fields, self._seed, skips_bad_samples=self._skips)
         self._write_file(encoder, listed_tasks(samples, sizer), sizer, total=total)
 

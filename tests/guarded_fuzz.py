@@ -18,8 +18,9 @@ from helpers import KINDS, decode, jpeg_of_kind
 from betonlite._format.jpeg import inspect_jpeg
 from betonlite._kernels.augment import operations
 from betonlite._kernels.jpeg.acceptance import jpeg_status
+from betonlite._kernels.jpeg.block_finder import BLOCK_FINDER
+from betonlite._kernels.jpeg.indexer import NEEDS_ROOM, index_jpeg
 from betonlite._kernels.jpeg.refusals import ACCEPTED, REASONS
-from betonlite._kernels.jpeg.seek_index import NEEDS_ROOM, index_jpeg
 from betonlite._kernels.jpeg.state import JPEG_STATE, fill_constant_tables
 from betonlite._kernels.render.batch import render_jobs
 from betonlite._kernels.render.canvas import DECLINED, DONE, JOB
@@ -96,9 +97,10 @@ def main(rounds, seed=0):
         for options in ({"quality": 100}, {"optimize": True}, {"restart_marker_blocks": 3})
     ]
     seeds = [(jpeg, inspect_jpeg(jpeg).seek_index, decode(jpeg)) for jpeg in seeds]
-    inputs, outputs, scratches, states = (Guarded(1024) for _ in range(4))
+    inputs, outputs, scratches, states, finders = (Guarded(1024) for _ in range(5))
     state = states.inside[-JPEG_STATE.itemsize :].view(JPEG_STATE)
     fill_constant_tables(state)
+    finder = finders.inside[-BLOCK_FINDER.itemsize :].view(BLOCK_FINDER)
     ends, spare = Counter(), np.empty(1 << 18, np.uint8)  # for the other views of an image
 
     def render(data, index, is_jpeg, shape, box, size, form):
@@ -144,7 +146,7 @@ def main(rounds, seed=0):
         elif target == "indexer":
             source, found, needed = inputs.holding(damaged), NEEDS_ROOM, 0
             while found == NEEDS_ROOM and needed <= len(outputs.inside):
-                found, needed = index_jpeg(state, source.ctypes.data, len(source), outputs.take(needed))
+                found, needed = index_jpeg(state, finder, source.ctypes.data, len(source), outputs.take(needed))
             result = needed or None
             assert jpeg_status(state, source.ctypes.data, len(source), *shape) in (ACCEPTED, *REASONS)
         elif target == "index":

@@ -18,7 +18,7 @@ from .._dataset.values import read_value
 from .._format.column import Ids
 from .._format.errors import RESTORE_ADVICE
 from .._kernels.base.checksum import checksum_ranges
-from .._kernels.jpeg.seek_index import index_jpeg
+from .._kernels.jpeg.indexer import index_jpeg
 from .._util import checks
 from .._util.text import counted, path_argument, printable
 from .dataset_argument import add_version_argument

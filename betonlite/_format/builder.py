@@ -69,8 +69,20 @@ class FileBuilder:
         """Write a chunk's data after the data so far, and note its samples in the sample table."""
         if not len(chunk.sample_table):
             return
-        sample_table = chunk.sample_table.copy()
+        sample_table = chunk.sample_table.view(np.uint8).copy().view(self._entry_type)  # Bytes copy faster than records.
         payload = memoryview(chunk.payload)
+        if len(payload) <= self._left_in_page():  # No sample has to jump, so small ones need no look one by one.
+            start = self._allocate(len(payload))
+            self._file.seek(start)
+            self._file.write(payload)
+            sample_table["ptr"] += start
+        else:
+            sample_table["ptr"] = self._write_across_pages(sample_table, payload)
+        self._scratch.write(sample_table.tobytes())
+        self._num_samples += len(sample_table)
+
+    def _write_across_pages(self, sample_table: NDArray[Any], payload: memoryview) -> list[int]:
+        """Write a chunk's data, and return where in the file each of its samples starts."""
         pointers = [self._allocate(size) for size in sample_table["size"].tolist()]
 
         # Samples lie end to end in the file as they do in the payload, except where one jumps to a new page.
@@ -83,10 +95,7 @@ class FileBuilder:
         for first_sample, start, stop in zip(first_samples, run_starts, run_stops, strict=True):
             self._file.seek(pointers[first_sample])
             self._file.write(payload[start:stop])
-
-        sample_table["ptr"] = pointers
-        self._scratch.write(sample_table.tobytes())
-        self._num_samples += len(sample_table)
+        return pointers
 
     def finish(self, meta: dict[str, Any]) -> None:
         """Write the rows, the extension, the allocation table and, last, the header.
@@ -138,12 +147,15 @@ class FileBuilder:
             front[records.FRONT_MARK] = records.MAGIC
         return bytes(front)
 
+    def _left_in_page(self) -> int:
+        return (-self._data_end) % self._page_size
+
     def _allocate(self, size: int) -> int:
         """Claim `size` bytes at the end of the data, and return where they start.
 
         If a page could hold them but the rest of the current page cannot, they start on the next page.
         """
-        left_in_page = (-self._data_end) % self._page_size
+        left_in_page = self._left_in_page()
         if left_in_page < size <= self._page_size:
             self._data_end += left_in_page
         start = self._data_end

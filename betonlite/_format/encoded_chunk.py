@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import enum
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple, cast
 
 import numpy as np
@@ -16,12 +16,10 @@ from numpy.typing import NDArray
 
 from .._kernels.base.checksum import xxh64
 from ..errors import SampleError
+from .payload import Payload
 from .records import JPEG_MODE, RAW_MODE
-from .sample_table import CUSTOM_POINTER, POINTER_BYTES, sample_table_type
+from .sample_table import CUSTOM_POINTER, POINTER_BYTES
 from .schema import ARRAY_KINDS, SCALAR_KINDS, FieldSchema, Kind
-
-_NO_CUSTOM_POINTERS: NDArray[Any] = np.zeros(0, CUSTOM_POINTER)
-_KINDS_WITHOUT_POINTER = (*SCALAR_KINDS, Kind.CUSTOM)
 
 
 class ImageChange(NamedTuple):
@@ -85,13 +83,16 @@ def cell_of(kind: Kind, value: Any, address: int) -> Any:
     A tuple is in the order of `records.IMAGE_CELL` or of `records.BYTES_CELL`.
     """
     if kind == Kind.IMAGE:
-        mode = JPEG_MODE if value.is_jpeg else RAW_MODE
-        return mode, value.width, value.height, address
+        return _image_cell(value, address)
     if kind in SCALAR_KINDS:
         return value
     if kind in ARRAY_KINDS:
         return address
     return address, len(value)
+
+
+def _image_cell(image: StoredImage, address: int) -> Any:
+    return JPEG_MODE if image.is_jpeg else RAW_MODE, image.width, image.height, address
 
 
 class EncodedChunk(NamedTuple):
@@ -121,64 +122,82 @@ class EncodedChunk(NamedTuple):
 
 
 class ChunkPacker:
-    """Collects samples one at a time, and hands them over as an `EncodedChunk`. It belongs to one thread.
+    """Collects the samples of one `EncodedChunk`, one at a time. It belongs to one thread.
+
+    Args:
+        entry_type: The `sample_table_type` of the fields.
+        fields: The schema of each field, in order.
+        room: Memory to collect the payload in, if it fits.
 
     Attributes:
-        payload_size: The bytes of data that have been collected so far.
+        payload: The data that has been collected so far.
         skipped: Where the caller notes the error of a sample that it leaves out, by the sample's position.
     """
 
-    def __init__(self, fields: Sequence[FieldSchema]) -> None:
+    def __init__(self, entry_type: np.dtype[Any], fields: Sequence[FieldSchema], room: memoryview | None) -> None:
+        self._entry_type = entry_type
         self._fields = fields
-        self._entry_type = sample_table_type(fields)
-        self._has_custom_field = any(field.kind == Kind.CUSTOM for field in fields)
-        self._start_chunk()
-
-    def _start_chunk(self) -> None:
-        self._entries: list[tuple[Any, ...]] = []
-        self._payload_pieces: list[bytes] = []
+        self._kinds = [field.kind for field in fields]
+        self._has_custom_field = Kind.CUSTOM in self._kinds
+        # These lists become the columns of the sample table. NumPy converts flat lists much faster than nested ones.
+        self._starts: list[int] = []
+        self._custom_pointers: list[NDArray[Any]] = []
+        # The next three have an item for each value, sample by sample.
+        self._cells: list[Any] = []
+        self._value_sizes: list[int] = []
+        self._index_sizes: list[int] = []
         self._encoding_reasons: Counter[EncodingReason] = Counter()
-        self.payload_size = 0
+        self.payload = Payload(room)
         self.skipped: dict[int, SampleError] = {}
-
-    def __len__(self) -> int:
-        return len(self._entries) + len(self.skipped)
 
     def add(self, values: Sequence[Stored]) -> None:
         """Append one sample, which is given as a stored value for each field."""
-        cells: list[Any] = []
-        value_sizes = []
-        index_sizes = []
-        sample_size = 0  # This is also the offset, within the sample, of the next value.
-        custom_pointers = _NO_CUSTOM_POINTERS
+        payload = self.payload
+        start = payload.size
+        self._starts.append(start)
         if self._has_custom_field:
-            custom_pointers = np.zeros(self._entry_type["custom_pointers"].shape, CUSTOM_POINTER)
+            self._custom_pointers.append(np.zeros(self._entry_type["custom_pointers"].shape, CUSTOM_POINTER))
 
-        for number, (field, value) in enumerate(zip(self._fields, values, strict=True)):
-            seek_index = b""
-            if isinstance(value, StoredCustom):
-                data = value.data
-                cells.append(self._custom_cell(number, value, sample_size, custom_pointers))
+        for number, value in enumerate(values):
+            value_size = index_size = 0
+            # FFCV finds a size by its pointer, so no two values may share one, and an empty value takes a byte.
+            if isinstance(value, StoredImage):
+                cell = _image_cell(value, payload.size - start)
+                value_size = len(value.data)
+                payload.append(value.data or b"\0")
+                if value.seek_index:
+                    index_size = len(value.seek_index)
+                    payload.append(value.seek_index)
+                if value.encoding_reason is not None:
+                    self._encoding_reasons[value.encoding_reason] += 1
+            elif isinstance(value, bytes):
+                cell = cell_of(self._kinds[number], value, payload.size - start)
+                value_size = len(value)
+                payload.append(value or b"\0")
+            elif isinstance(value, StoredCustom):
+                cell = self._custom_cell(number, value, payload.size - start, self._custom_pointers[-1])
+                value_size = len(value.data)
+                payload.append(value.data)
             else:
-                if isinstance(value, StoredImage):
-                    data = value.data
-                    seek_index = value.seek_index
-                    if value.encoding_reason is not None:
-                        self._encoding_reasons[value.encoding_reason] += 1
-                else:
-                    data = value if isinstance(value, bytes) else b""
-                cells.append(cell_of(field.kind, value, sample_size))
-            value_sizes.append(len(data))
-            index_sizes.append(len(seek_index))
-            if not data and field.kind not in _KINDS_WITHOUT_POINTER:
-                data = b"\0"  # FFCV finds a size by its pointer, so no two values may share one.
-            self._payload_pieces += (data, seek_index)
-            sample_size += len(data) + len(seek_index)
+                cell = value
+            self._cells.append(cell)
+            self._value_sizes.append(value_size)
+            self._index_sizes.append(index_size)
 
-        checksum = 0  # `take` computes the checksums of a whole chunk in one call.
-        entry = (tuple(cells), self.payload_size, sample_size, checksum, value_sizes, index_sizes, custom_pointers)
-        self._entries.append(entry)
-        self.payload_size += sample_size
+    def add_like_last(self, values: Sequence[Any], scalars: Iterable[int], arrays: Iterable[int]) -> None:
+        """Append a sample that differs from the last one only in its numbers and in the bytes of its arrays.
+
+        `scalars` and `arrays` are the numbers of the fields of each sort, in order. Together they must be all fields.
+        """
+        last = -len(values)
+        self._starts.append(self.payload.size)
+        self._cells += self._cells[last:]
+        self._value_sizes += self._value_sizes[last:]
+        self._index_sizes += self._index_sizes[last:]
+        for number in scalars:
+            self._cells[last + number] = values[number]
+        for number in arrays:
+            self.payload.append(values[number].tobytes())
 
     def _custom_cell(self, number: int, value: StoredCustom, value_offset: int, custom_pointers: Any) -> Any:
         """Return the cell of custom field `number`, with pointers that count from the start of the sample.
@@ -196,11 +215,23 @@ class ChunkPacker:
             custom_pointers[slot] = (cell_start + end, size)
         return np.frombuffer(cell_bytes, self._fields[number].cell)[0]
 
-    def take(self) -> EncodedChunk:
-        """Return the samples that were added since the last call, and start a new chunk."""
-        sample_table = np.array(self._entries, self._entry_type)
-        payload = b"".join(self._payload_pieces)
-        sample_table["checksum"] = xxh64(np.frombuffer(payload, np.uint8), sample_table["ptr"], sample_table["size"])
-        chunk = EncodedChunk(sample_table, payload, self.skipped, self._encoding_reasons)
-        self._start_chunk()
-        return chunk
+    def finish(self) -> EncodedChunk:
+        """Return the samples as a chunk. No more may be added."""
+        sample_table = np.zeros(len(self._starts), self._entry_type)
+        payload = self.payload.whole()
+        if self._starts:
+            num_fields = len(self._fields)
+            for number in range(num_fields):
+                column = sample_table["row"][f"f{number}"]
+                column[...] = np.array(self._cells[number::num_fields], column.dtype)
+            bounds = np.array([*self._starts, len(payload)], np.int64)
+            starts = bounds[:-1]
+            sizes = bounds[1:] - starts
+            sample_table["ptr"] = starts
+            sample_table["size"] = sizes
+            sample_table["checksum"] = xxh64(np.frombuffer(payload, np.uint8), starts, sizes)
+            sample_table["value_sizes"] = np.array(self._value_sizes, np.int64).reshape(-1, num_fields)
+            sample_table["index_sizes"] = np.array(self._index_sizes, np.int64).reshape(-1, num_fields)
+            if self._has_custom_field:
+                sample_table["custom_pointers"] = self._custom_pointers
+        return EncodedChunk(sample_table, payload, self.skipped, self._encoding_reasons)

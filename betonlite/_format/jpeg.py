@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .._kernels.jpeg import seek_index
+from .._kernels.jpeg import indexer, seek_index
 from .._kernels.jpeg.header import (
     BASELINE,
     COMMENT,
@@ -57,6 +57,7 @@ class _Scratch(threading.local):
 
     def __init__(self) -> None:
         self.state = new_jpeg_state()
+        self.finder = indexer.new_block_finder()
         self.index = np.empty(1 << 14, np.uint8)
 
 
@@ -67,17 +68,17 @@ def inspect_jpeg(jpeg: bytes) -> Inspection:
     """Walk a JPEG's whole stream, to check it and to make its seek index. `jpeg` may be any bytes at all."""
     address = np.frombuffer(jpeg, np.uint8).ctypes.data
     while True:
-        found, size = seek_index.index_jpeg(_scratch.state, address, len(jpeg), _scratch.index)
-        if found != seek_index.NEEDS_ROOM:
+        found, size = indexer.index_jpeg(_scratch.state, _scratch.finder, address, len(jpeg), _scratch.index)
+        if found != indexer.NEEDS_ROOM:
             break
         _scratch.index = np.empty(size, np.uint8)
     frame = _scratch.state["frame"][0]
     is_baseline = frame["marker"] in (BASELINE, EXTENDED_SEQUENTIAL) and frame["components"] in (1, 3)
-    ends_badly = found in (seek_index.INDEXED_ODD_ENDING, seek_index.CORRUPT)
+    ends_badly = found in (indexer.INDEXED_ODD_ENDING, seek_index.CORRUPT)
     is_stopped_download = ends_badly and _ends_in_padding(jpeg, int(frame["scan_start"]))
     return Inspection(
         is_baseline=is_baseline,
-        is_whole=found == seek_index.INDEXED,
+        is_whole=found == indexer.INDEXED,
         is_cut_short=found == seek_index.CUT_SHORT or is_stopped_download,
         is_corrupt=found == seek_index.CORRUPT,
         seek_index=_scratch.index[:size].tobytes(),

@@ -10,8 +10,11 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
+from numpy.typing import NDArray
 
 from .._format.encoded_chunk import ChunkPacker, EncodedChunk, Stored
+from .._format.sample_table import sample_table_type
+from .._format.schema import FieldSchema
 from .._kernels.base.keyed import fill_uniform, key_of
 from .._util.seeding import borrowing_generators, seed_generators
 from .._util.text import describe
@@ -21,6 +24,7 @@ from ..fields._base import Unusable
 from ..fields._targets import TargetField, WithImageChange
 from .copying import StoredSamples
 from .pickling import unpickle_sample
+from .repeats import layout_of
 from .samples import split_sample
 
 CHUNK_BYTES = 1 << 21  # A chunk is handed over once its payload has reached this size.
@@ -60,7 +64,7 @@ class _FieldToEncode(NamedTuple):
     number: int
     name: str
     field: Field
-    image_name: str | None  # For a mask or boxes, this is the image field that has to be encoded first.
+    image_number: int | None  # For a mask or boxes, this is the image field that has to be encoded first.
 
 
 @dataclass(frozen=True)
@@ -86,19 +90,29 @@ class Encoder:
     is_for_shard: bool = False
     before_sample: Callable[[], None] | None = None
 
-    def encode_task(self, task: Task, progress: Progress | None = None) -> Iterator[EncodedChunk]:
-        """Yield the task's samples in order, as one or more chunks, and keep `progress` up to date meanwhile."""
+    def encode_task(
+        self, task: Task, progress: Progress | None = None, find_room: Callable[[], memoryview | None] | None = None
+    ) -> Iterator[EncodedChunk]:
+        """Yield the task's samples in order, as one or more chunks, and keep `progress` up to date meanwhile.
+
+        `find_room` is called at the start of each chunk, and may give memory for its payload.
+        """
         if progress is None:
             progress = Progress()
         if isinstance(self.dataset, StoredSamples) and self.dataset.needs_fetching:
             first_position = task.first_position
             for items, held in self.dataset.in_groups(task.items):
-                yield from dataclasses.replace(self, dataset=held).encode_task(Task(first_position, items), progress)
+                encoder = dataclasses.replace(self, dataset=held)
+                yield from encoder.encode_task(Task(first_position, items), progress, find_room)
                 first_position += len(items)
             return
-        packer = ChunkPacker([field._schema(name) for name, field in self.fields.items()])
-        draws = self._random_draws(task.positions)
-        for position, item, (dataset_draw, *field_draws) in zip(task.positions, task.items, draws, strict=True):
+        fields = list(self.fields.values())
+        packer = None
+        seeds, draws = self._random_draws(task.positions)
+        for position, item, seed in zip(task.positions, task.items, seeds, strict=True):
+            if packer is None:
+                packer = ChunkPacker(self.entry_type, self.schemas, find_room() if find_room else None)
+                last_layout = None
             if self.before_sample is not None:
                 self.before_sample()
             sample_number = position if self.dataset is None else item  # Errors name the sample by this number.
@@ -110,33 +124,36 @@ class Encoder:
                     values = item
                 elif self.dataset is None:
                     values = unpickle_sample(item, len(self.fields), self.path, position)
+                # The global generators are seeded so that a random dataset gives the same in any worker.
+                elif self.is_for_shard:
+                    with borrowing_generators(seed):
+                        values = self._read(item)
                 else:
-                    values = self._read_seeded(item, seed=int(dataset_draw * 2**32))
-                packer.add(self._encode_values(sample_number, values, field_draws, progress))
+                    seed_generators(seed)
+                    values = self._read(item)
+
+                if last_layout and last_layout.matches(values):
+                    packer.add_like_last(values, last_layout.scalar_types, last_layout.array_forms)
+                else:
+                    field_draws = draws[position - task.first_position].tolist()
+                    packer.add(self._encode_values(sample_number, values, field_draws, progress))
+                    last_layout = layout_of(fields, values)
             except SampleError as error:
                 if not self.skips_bad_samples:
                     raise
                 # A copy of the error has no traceback, whose frames would keep the sample in memory.
                 packer.skipped[position] = SampleError(*error.args)
-            if packer.payload_size >= CHUNK_BYTES:
-                yield packer.take()
-        if len(packer):
-            yield packer.take()
+            if packer.payload.size >= CHUNK_BYTES:
+                yield packer.finish()
+                packer = None
+        if packer is not None:
+            yield packer.finish()
 
-    def _random_draws(self, positions: range) -> list[list[float]]:
-        """Return numbers from [0, 1) for each position: one to seed the dataset with, and then one for each field."""
+    def _random_draws(self, positions: range) -> tuple[list[int], NDArray[np.float64]]:
+        """Return for each position a seed for the dataset, and a row of numbers from [0, 1), one for each field."""
         draws = np.empty((len(positions), 1 + len(self.fields)))
         fill_uniform(key_of(self.seed, "write"), np.arange(positions.start, positions.stop, dtype=np.int64), draws)
-        as_lists: list[list[float]] = draws.tolist()
-        return as_lists
-
-    def _read_seeded(self, index: int, seed: int) -> Sequence[Any]:
-        """Read a sample after seeding the global generators, so that a random dataset gives the same in any worker."""
-        if self.is_for_shard:
-            with borrowing_generators(seed):
-                return self._read(index)
-        seed_generators(seed)
-        return self._read(index)
+        return (draws[:, 0] * 2**32).astype(np.int64).tolist(), draws[:, 1:]
 
     def _read(self, index: int) -> Sequence[Any]:
         """Return the values of `dataset[index]`, in the order of the fields."""
@@ -153,26 +170,36 @@ class Encoder:
         self, sample_number: int, values: Sequence[Any], field_draws: list[float], progress: Progress
     ) -> list[Stored]:
         """Return the stored form of each of a sample's values, in the order of the fields."""
-        stored: dict[str, Any] = {}
-        for number, name, field, image_name in self._encoding_order:
+        stored: list[Any] = [None] * len(self.fields)
+        for number, name, field, image_number in self._encoding_order:
             progress.field = number
             value = values[number]
             if isinstance(value, Unusable):
                 raise SampleError(self.path, sample_number, name, f"{value.problem}.")
             try:
-                if image_name:
-                    value = WithImageChange(value, stored[image_name].change)
-                stored[name] = field._store(value, field_draws[number])
+                if image_number is not None:
+                    value = WithImageChange(value, stored[image_number].change)
+                stored[number] = field._store(value, field_draws[number])
             except Exception as error:
                 reason = str(error) or repr(error)
                 raise SampleError(self.path, sample_number, name, f"{reason.rstrip('.')}.") from error
-        return [stored[name] for name in self.fields]
+        return stored
+
+    @functools.cached_property
+    def schemas(self) -> list[FieldSchema]:
+        return [field._schema(name) for name, field in self.fields.items()]
+
+    @functools.cached_property
+    def entry_type(self) -> np.dtype[Any]:
+        """The dtype of a chunk's sample table."""
+        return sample_table_type(self.schemas)
 
     @functools.cached_property
     def _encoding_order(self) -> list[_FieldToEncode]:
         """The fields, with masks and boxes last, since those need to know how their image was turned and shrunk."""
+        numbers = {name: number for number, name in enumerate(self.fields)}
         entries = []
         for number, (name, field) in enumerate(self.fields.items()):
-            image_name = field.image if isinstance(field, TargetField) else None
-            entries.append(_FieldToEncode(number, name, field, image_name))
-        return sorted(entries, key=lambda entry: entry.image_name is not None)
+            image_number = numbers[field.image] if isinstance(field, TargetField) and field.image else None
+            entries.append(_FieldToEncode(number, name, field, image_number))
+        return sorted(entries, key=lambda entry: entry.image_number is not None)

@@ -15,7 +15,7 @@ from .._format.encoded_chunk import EncodingReason
 from .._format.schema import Kind
 from .._kernels.base.checksum import checksum_ranges
 from .._kernels.base.keyed import fill_uniform
-from .._kernels.jpeg.seek_index import index_jpeg
+from .._kernels.jpeg.indexer import index_jpeg
 from .._storage.remote.folder import RemoteFolder
 from .._util.text import printable
 from ..errors import BetonError, SampleError
@@ -84,7 +84,6 @@ def fill_file(
         skipped: A dict that receives the error of each sample that is left out, by position. The caller passes it in so
             as to have those errors even if this raises.
     """
-    schemas = [field._schema(name) for name, field in encoder.fields.items()]
     num_workers = settings.workers
     if total is not None:
         num_workers = max(min(num_workers, total), 1)
@@ -96,7 +95,7 @@ def fill_file(
         uploading(bucket, encoder.path) if bucket else replacing(encoder.path, settings.token) as file,
         tempfile.TemporaryFile(dir=None if bucket else os.path.dirname(file.name)) as scratch,
     ):
-        builder = FileBuilder(file, scratch, schemas, settings.page_size, expected_samples=total or 0)
+        builder = FileBuilder(file, scratch, encoder.schemas, settings.page_size, expected_samples=total or 0)
         load_kernels(encoder.fields)
         with (
             encoded_chunks(encoder, tasks, num_workers, settings.start_method) as chunks,

@@ -1,6 +1,6 @@
-"""Pass a chunk's payload from a worker to the parent.
+"""Pass a chunk from a worker to the parent: first a `ChunkHeader`, and then the payload, unless that lies in a slot.
 
-A connection's own `recv_bytes` would copy the bytes three times on arrival, so they are read straight from its socket
+A connection's own `recv_bytes` would copy a payload three times on arrival, so it is read straight from the socket
 instead. On Windows a connection is a pipe of messages and no socket, so there its own methods are used.
 """
 
@@ -8,9 +8,32 @@ from __future__ import annotations
 
 import os
 import sys
-from typing import Any
+from collections import Counter
+from typing import Any, NamedTuple
 
 import numpy as np
+
+from .._format.encoded_chunk import EncodedChunk, EncodingReason
+from ..errors import SampleError
+
+
+class ChunkHeader(NamedTuple):
+    """All of an `EncodedChunk` but its payload."""
+
+    table_bytes: bytes  # Pickling the sample table's dtype would take longer than encoding ten small samples.
+    skipped: dict[int, SampleError]
+    encoding_reasons: dict[EncodingReason, int]
+    payload_size: int
+    slot: int | None  # the number of the slot that holds the payload
+
+    @classmethod
+    def of(cls, chunk: EncodedChunk, slot: int | None) -> ChunkHeader:
+        return cls(chunk.sample_table.tobytes(), chunk.skipped, dict(chunk.encoding_reasons), len(chunk.payload), slot)
+
+    def to_chunk(self, entry_type: np.dtype[Any], payload: memoryview) -> EncodedChunk:
+        """Put the chunk together again. Its sample table is read-only."""
+        sample_table = np.frombuffer(self.table_bytes, entry_type)
+        return EncodedChunk(sample_table, payload, self.skipped, Counter(self.encoding_reasons))
 
 
 def send_payload(connection: Any, payload: bytes | memoryview) -> None:

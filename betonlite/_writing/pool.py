@@ -11,17 +11,27 @@ import multiprocessing
 import pickle
 from collections import deque
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 from .._format.encoded_chunk import EncodedChunk
 from ..errors import BetonError, SampleError
 from . import processes
 from .encoder import NO_FIELD, NOT_STARTED, Encoder, Progress, Task
 from .payloads import receive_payload
+from .slots import PayloadSlots
 from .worker import serve
 
 _TASKS_PER_WORKER = 3
 _WAITING_BYTES = 1 << 26  # This is the budget for chunks that have come early, and wait their turn in the parent.
+
+
+class _Arrival(NamedTuple):
+    """A chunk that has come from a worker."""
+
+    position: int  # of its first sample
+    chunk: EncodedChunk
+    worker: _Worker
+    slot: int | None  # This is the worker's slot that holds the payload, if one does.
 
 
 @contextlib.contextmanager
@@ -29,6 +39,8 @@ def encoded_chunks(
     encoder: Encoder, tasks: Iterator[Task], num_workers: int, start_method: str | None
 ) -> Iterator[Iterator[EncodedChunk]]:
     """Start the workers, and give the block an iterator over the chunks of all tasks, in order.
+
+    A chunk's payload holds only until the next chunk is asked for.
 
     The workers end with the block. A shard gets no workers: it is encoded by the thread that iterates.
     """
@@ -54,7 +66,7 @@ def encoded_chunks(
 
 def _chunks_in_order(workers: list[_Worker], tasks: Iterator[Task]) -> Iterator[EncodedChunk]:
     """Keep the workers supplied with tasks, and yield their chunks in the order of their positions."""
-    waiting: dict[int, EncodedChunk] = {}  # These chunks have come early. The key is a chunk's first position.
+    waiting: dict[int, _Arrival] = {}  # These chunks have come early. The key is a chunk's first position.
     waiting_bytes = 0
     next_position = 0
     while True:
@@ -73,15 +85,16 @@ def _chunks_in_order(workers: list[_Worker], tasks: Iterator[Task]) -> Iterator[
         for worker in busy:
             by_handle[worker.process.sentinel] = worker
         ready = by_handle[processes.wait_for_any(list(by_handle))]
-        position, chunk = ready.receive()
-        waiting[position] = chunk
-        waiting_bytes += chunk.nbytes
+        arrival = ready.receive()
+        waiting[arrival.position] = arrival
+        waiting_bytes += arrival.chunk.nbytes
 
         while next_position in waiting:
-            chunk = waiting.pop(next_position)
-            waiting_bytes -= chunk.nbytes
-            next_position += chunk.num_positions
-            yield chunk
+            arrival = waiting.pop(next_position)
+            waiting_bytes -= arrival.chunk.nbytes
+            next_position += arrival.chunk.num_positions
+            yield arrival.chunk
+            arrival.worker.release(arrival.slot)
 
 
 def _deal_tasks(workers: list[_Worker], tasks: Iterator[Task]) -> None:
@@ -113,7 +126,9 @@ class _Worker:
         self.pending: deque[range] = deque()
         self.connection, workers_end = context.Pipe()
         inherited_encoder = encoder if is_forked else None
-        self.process = context.Process(target=serve, args=(workers_end, inherited_encoder, self._progress), daemon=True)
+        self._slots = PayloadSlots() if is_forked else None
+        arguments = (workers_end, inherited_encoder, self._progress, self._slots)
+        self.process = context.Process(target=serve, args=arguments, daemon=True)
         with workers_end:  # The parent closes its copy, so that the pipe ends when the worker does.
             self.process.start()
 
@@ -121,8 +136,8 @@ class _Worker:
         with contextlib.suppress(OSError):  # If the process has died, `receive` will say how.
             self.connection.send_bytes(message)
 
-    def receive(self) -> tuple[int, EncodedChunk]:
-        """Return the first position of the worker's next chunk, and that chunk. Raise if the worker failed or died.
+    def receive(self) -> _Arrival:
+        """Return the worker's next chunk. Raise if the worker failed or died.
 
         Call this when the connection or the process's sentinel is ready.
         """
@@ -132,15 +147,23 @@ class _Worker:
             message = self.connection.recv()
             if isinstance(message, processes.Failure):
                 message.reraise(self._encoder.path)
-            payload_size = int(message.sample_table["size"].sum())
-            chunk = message._replace(payload=receive_payload(self.connection, payload_size))
+            if self._slots and message.slot is not None:
+                payload = self._slots.payload(message.slot, message.payload_size)
+            else:
+                payload = receive_payload(self.connection, message.payload_size)
         except (EOFError, OSError):
             raise self._error_for_death() from None
+        chunk = message.to_chunk(self._encoder.entry_type, payload)
         positions = self.pending.popleft()
         still_to_come = positions[chunk.num_positions :]
         if still_to_come:
             self.pending.appendleft(still_to_come)
-        return positions.start, chunk
+        return _Arrival(positions.start, chunk, self, message.slot)
+
+    def release(self, slot: int | None) -> None:
+        """Let the worker use the slot of a chunk again."""
+        if self._slots and slot is not None:
+            self._slots.release(slot)
 
     def _error_for_death(self) -> BetonError:
         """Return an error that says how the process ended, and at which sample and field."""

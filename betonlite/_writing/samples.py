@@ -17,6 +17,9 @@ def split_sample(sample: Any, fields: Mapping[str, Field], path: str, number: in
     A sample is a named tuple, a dict, a tuple, a list, or the bare value of the only field. Anything else raises a
     SampleError that names the file `path` and the sample `number`.
     """
+    if type(sample) is tuple and len(sample) == len(fields):  # This is the usual case, and the cheapest to tell.
+        return sample
+
     names = list(fields)
     if isinstance(sample, tuple) and set(names) <= set(getattr(sample, "_fields", ())):
         return [getattr(sample, name) for name in names]

@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 import os
 import pickle
+import time
 from collections.abc import Iterable, Iterator
 from typing import Any, TypeAlias
 
@@ -23,27 +24,44 @@ from .pickling import pickle_sample
 Order: TypeAlias = range | NDArray[np.int64]  # The dataset's index for each position.
 
 _MAX_GROWTH = 4  # The size of a task grows by at most this factor at a time.
+# Unless the user sets a limit, the limit on a task's samples lies between these two.
+_SLOW_TASK_SIZE = 100
+_QUICK_TASK_SIZE = 1000
+_SECONDS_BETWEEN_TASKS = 0.01
 
 
 class TaskSizer:
-    """Chooses how many samples go into the next task, up to `max_size`.
+    """Chooses how many samples go into the next task.
 
     It aims at about one chunk for each task, so that large samples are spread over the workers too. Tasks start with
     one sample, and grow as finished chunks show how large the samples are.
+
+    Args:
+        max_size: The most samples in a task. With None that is 100, or more if samples are finished so fast that
+            passing tasks and chunks about would be much of the work.
 
     Attributes:
         size: The number of samples for the next task.
     """
 
-    def __init__(self, max_size: int) -> None:
-        self._max_size = max_size
+    def __init__(self, max_size: int | None = None) -> None:
+        self._max_size = None if max_size is None else checks.integer("chunksize", max_size, 1)
+        self._started = time.monotonic()
+        self._samples_done = 0
         self.size = 1
 
     def observe(self, samples: int, stored_bytes: int) -> None:
         """Adjust `size`, given that a chunk of so many samples took so many bytes."""
+        self._samples_done += samples
         samples_per_chunk = (CHUNK_BYTES * samples) // max(stored_bytes, 1)
-        size = min(samples_per_chunk, _MAX_GROWTH * self.size, self._max_size)
+        size = min(samples_per_chunk, _MAX_GROWTH * self.size, self._max_size or self._size_for_pace())
         self.size = max(size, 1)
+
+    def _size_for_pace(self) -> int:
+        """Return the size at which the workers together finish a task about every _SECONDS_BETWEEN_TASKS."""
+        seconds = max(time.monotonic() - self._started, _SECONDS_BETWEEN_TASKS)
+        size = int(self._samples_done * _SECONDS_BETWEEN_TASKS / seconds)
+        return min(max(size, _SLOW_TASK_SIZE), _QUICK_TASK_SIZE)
 
 
 def order_of(dataset: Any, indices: Iterable[int] | None, *, shuffle: bool, seed: int) -> Order:
@@ -85,7 +103,8 @@ def indexed_tasks(indices: Order, sizer: TaskSizer, start: int = 0) -> Iterator[
     """
     done = 0
     while done < len(indices):
-        items = [int(index) for index in indices[done : done + sizer.size]]
+        part = indices[done : done + sizer.size]
+        items = part if isinstance(part, range) else [int(index) for index in part]
         yield Task(start + done, items)
         done += len(items)
 

@@ -6,7 +6,10 @@ import os
 import warnings
 from typing import Any
 
-from .._format.encoded_chunk import EncodingReason, StoredImage
+import numpy as np
+from numpy.typing import NDArray
+
+from .._format.encoded_chunk import EncodingReason, ImageChange, StoredImage
 from .._format.jpeg import inspect_jpeg
 from .._format.records import MAX_JPEG_SIZE, MAX_SIDE
 from .._format.schema import Kind
@@ -21,6 +24,7 @@ from ._transcoding import transcode_jpeg
 
 WRITE_MODES = ("jpg", "raw", "proportion", "smart")
 _DEFAULT_QUALITY = 90
+_UINT8 = np.dtype(np.uint8)
 
 
 class RGBImageField(BuiltInField):
@@ -100,6 +104,10 @@ class RGBImageField(BuiltInField):
         }
 
     def _encode(self, value: Any, chance: float) -> StoredImage:
+        if type(value) is np.ndarray and self._is_stored_as_given(value, chance):
+            height, width, _ = value.shape
+            no_change = ImageChange((height, width), UPRIGHT, (height, width))
+            return StoredImage(value.tobytes(), height, width, False, b"", no_change)
         try:
             source = ImageSource(value, self._max_size(), exif_orientation=self.exif_orientation)
             _check_size(source.height, source.width)
@@ -113,6 +121,17 @@ class RGBImageField(BuiltInField):
             reason = getattr(error, "strerror", None) or error
             name = str(value) if isinstance(value, NamedFile) else os.fspath(value)
             raise ValueError(f"cannot use {name!r}: {reason}. Repair or remove that file") from error
+
+    def _is_stored_as_given(self, pixels: NDArray[Any], chance: float) -> bool:
+        """Return whether an array holds the very pixels to store, so that it need not pass through Pillow."""
+        if pixels.ndim != 3 or pixels.dtype != _UINT8:
+            return False
+        height, width, channels = pixels.shape
+        max_height, max_width = self._max_size() or (height, width)
+        if channels != 3 or not (0 < height <= max_height and 0 < width <= max_width):
+            return False
+        _check_size(height, width)
+        return not self._stores_as_jpeg(height * width, chance)
 
     def _stores_as_jpeg(self, num_pixels: int, chance: float) -> bool:
         if self.write_mode == "smart":
@@ -161,7 +180,7 @@ def _kind_of(jpeg: bytes) -> EncodingReason:
 
 def _check_size(height: int, width: int) -> None:
     """Raise ValueError if an image of this size could not be stored, or could not be read back."""
-    if max(height, width) > MAX_SIDE:
+    if height > MAX_SIDE or width > MAX_SIDE:
         raise ValueError(
             f"a stored image's sides end at {MAX_SIDE:,}, and this is {width}x{height}. Set max_resolution"
         )

@@ -34,6 +34,15 @@ class KernelCache(caching.FunctionCache):
         stem = os.path.join(self.cache_path, self._impl.filename_base)
         self._cache_file = _CheckedFiles(stem, self._impl.locator.get_source_stamp(), locks)
 
+    def load_overload(self, signature: Any, target_context: Any) -> Any:
+        """Return the compiled function from disk, or None.
+
+        Numba's own method first imports all that its compiler knows, SciPy included, which takes half a second. Machine
+        code that does not use Numba's runtime needs none of that, and the compiler imports it by itself after a miss.
+        """
+        with self._guard_against_spurious_io_errors():
+            return self._load_overload(signature, target_context)
+
     def save_overload(self, signature: Any, compiled: Any) -> None:
         with contextlib.suppress(OSError):  # A full disk only means that the next process compiles too.
             super().save_overload(signature, compiled)

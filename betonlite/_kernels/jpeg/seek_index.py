@@ -9,16 +9,14 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
-from numba import types
 
 from ..base.integers import top_bits, unlikely
-from ..base.jit import inlined, internal, kernel
+from ..base.jit import inlined, internal
 from ..base.pointers import Pointer, Record, copy_bytes, pointer, start_of, zero_bytes
 from .bitstream import peek, position_of, restart_marker, skip_marker, stuffed_length, unstuff
-from .header import END_OF_IMAGE, read_header
+from .header import END_OF_IMAGE
 from .huffman import build_skip_table, look_up, met_bad_code
-from .refusals import ACCEPTED
-from .state import BLOCK_SIZE, JPEG_STATE_ARRAY, PREDICTOR_BYTES, SEGMENT_BYTES
+from .state import BLOCK_SIZE, PREDICTOR_BYTES, SEGMENT_BYTES
 from .table_entries import BIAS_SHIFT, FAST_BITS, advance_of, drop_symbol, length_of, value_of
 
 # The header is two uint16: the number of the layout, and the MCUs in a segment.
@@ -33,11 +31,7 @@ _SMALLEST_SEGMENT_HEIGHT = 8  # pixels
 _SMALLEST_SEGMENT_WIDTH = 32
 _WINDOW_BYTES = 32 * 1024  # `build_index` unstuffs this much at a time, into the lanes' streams.
 
-# These are what `index_jpeg` can find.
-REFUSED = 0  # The kernels do not decode this kind of JPEG.
-NEEDS_ROOM = 1  # The array for the index is too short.
-INDEXED = 2
-INDEXED_ODD_ENDING = 3  # All MCUs were there, but the end marker does not follow them.
+# These are the faults that `build_index` can find.
 CORRUPT = -1
 CUT_SHORT = -2
 
@@ -79,25 +73,18 @@ def predictors_at(index: Pointer, checkpoint: int) -> Pointer:
     return pointer(index + (_HEADER_BYTES + _CHECKPOINT_BYTES * checkpoint + _BIT_OFFSET_BYTES), np.int16)
 
 
-@kernel(JPEG_STATE_ARRAY, types.int64, types.int64, types.uint8[::1], notice="the JPEG indexer")
-def index_jpeg(states: Any, address: int, size: int, index: Any) -> tuple[int, int]:
-    """Write the index of the `size` bytes at `address`, which may hold anything, into the uint8 array `index`.
+@inlined
+def write_index_header(frame: Record, index: Pointer) -> None:
+    header = pointer(index, np.uint16)
+    header[0] = _LAYOUT
+    header[1] = frame.mcus_per_segment
 
-    Returns what was found, and the size that the index has or needs. `states` comes from `new_jpeg_state`.
-    """
-    state = states[0]
-    jpeg = pointer(address, np.uint8)
-    if read_header(state, jpeg, size) != ACCEPTED or size > MAX_JPEG_BYTES:
-        return REFUSED, 0
-    needed = index_size(state.frame, state.frame.mcu_rows)
-    if needed > len(index):
-        return NEEDS_ROOM, needed
-    scan_end = build_index(state, jpeg, size, state.frame.mcu_rows, start_of(index))
-    if scan_end < 0:  # It is CORRUPT or CUT_SHORT.
-        return scan_end, 0
-    if skip_marker(jpeg, size, scan_end, END_OF_IMAGE) < 0:
-        return INDEXED_ODD_ENDING, needed
-    return INDEXED, needed
+
+@inlined
+def write_checkpoint(index: Pointer, checkpoint: int, bit_offset: int, predictors: Pointer) -> None:
+    entry = index + (_HEADER_BYTES + _CHECKPOINT_BYTES * checkpoint)
+    pointer(entry, np.uint32)[0] = bit_offset
+    copy_bytes(entry + _BIT_OFFSET_BYTES, predictors, PREDICTOR_BYTES)
 
 
 @internal
@@ -108,9 +95,7 @@ def build_index(state: Record, jpeg: Pointer, size: int, rows: int, index: Point
     ends, or else CORRUPT or CUT_SHORT, which are negative.
     """
     frame = state.frame
-    header = pointer(index, np.uint16)
-    header[0] = _LAYOUT
-    header[1] = frame.mcus_per_segment
+    write_index_header(frame, index)
     predictors = start_of(state.predictors)
     zero_bytes(predictors, PREDICTOR_BYTES)
     state.slow_entries_seen = 0
@@ -154,9 +139,7 @@ def build_index(state: Record, jpeg: Pointer, size: int, rows: int, index: Point
             anchor_position = position
 
         if mcus_until_checkpoint == 0:
-            entry = index + (_HEADER_BYTES + _CHECKPOINT_BYTES * checkpoint)
-            pointer(entry, np.uint32)[0] = 8 * anchor_offset + (position & 7)
-            copy_bytes(entry + _BIT_OFFSET_BYTES, predictors, PREDICTOR_BYTES)
+            write_checkpoint(index, checkpoint, 8 * anchor_offset + (position & 7), predictors)
             if checkpoint == rows * frame.segments_per_row:
                 break
             mcus_until_checkpoint = min(frame.mcus_per_segment, frame.mcu_columns - column)
