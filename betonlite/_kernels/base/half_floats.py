@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-import platform
 from typing import Any
 
 from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 
-from .llvm_ir import I16, I32, constant, cpu_has, write
+from .llvm_ir import I16, I32, constant, cpu_has, is_arm64, write
 from .vectors import FLOAT_VECTOR
 
 _EIGHT_INT16 = ir.VectorType(I16, 8)
@@ -33,7 +32,7 @@ def store_float16(_: Any, destination: Any, values: Any) -> Any:
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
         destination, values = args
-        if cpu_has(context, "f16c") or platform.machine().lower() in ("arm64", "aarch64"):
+        if cpu_has(context, "f16c") or is_arm64(context):
             halves = builder.fptrunc(values, ir.VectorType(ir.HalfType(), 8))
         else:  # This CPU has no instruction for it, so LLVM would call a library that may be missing.
             halves = _float16_bits(builder, values)

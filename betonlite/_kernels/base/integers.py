@@ -63,6 +63,17 @@ def top_bits(_: Any, value: Any, count: Any) -> Any:
 
 
 @intrinsic
+def shift_down(_: Any, value: Any, count: Any) -> Any:
+    """Shift to the right, and fill with zeros. Only the low six bits of `count` matter."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        value, count = args
+        return builder.lshr(value, builder.and_(count, I64(63)))
+
+    return types.int64(types.int64, types.int64), emit
+
+
+@intrinsic
 def trailing_zeros(_: Any, value: Any) -> Any:
     """Count the zeros below the lowest set bit. The value 0 has 64."""
 

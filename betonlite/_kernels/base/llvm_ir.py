@@ -30,6 +30,12 @@ def cpu_has(context: Any, feature: str) -> bool:
     return f"+{feature}" in features.split(",")
 
 
+def is_arm64(context: Any) -> bool:
+    """Return whether the CPU being compiled for is a 64-bit Arm."""
+    triple, _cpu_name, _features = context.codegen().magic_tuple()
+    return triple.startswith(("aarch64", "arm64"))
+
+
 def call_llvm(builder: Any, name: str, result_type: Any, *args: Any) -> Any:
     """Emit a call to one of LLVM's own intrinsics."""
     function = builder.module.globals.get(name)
@@ -73,10 +79,9 @@ def concatenate(builder: Any, low: Any, high: Any) -> Any:
     return shuffle(builder, low, high, range(2 * low.type.count))
 
 
-def clamp_to_bytes(builder: Any, values: Any) -> Any:
-    """Emit a vector of bytes from one of wider signed integers, which are clamped to 0..255."""
-    lowest = constant(values, 0)
-    highest = constant(values, 255)
-    values = builder.select(builder.icmp_signed(">", values, lowest), values, lowest)
-    values = builder.select(builder.icmp_signed("<", values, highest), values, highest)
-    return builder.trunc(values, ir.VectorType(I8, values.type.count))
+def clamp(builder: Any, values: Any, lowest: int, highest: int) -> Any:
+    """Emit a vector of signed integers, held between two limits."""
+    lower_limit = constant(values, lowest)
+    upper_limit = constant(values, highest)
+    values = builder.select(builder.icmp_signed(">", values, lower_limit), values, lower_limit)
+    return builder.select(builder.icmp_signed("<", values, upper_limit), values, upper_limit)

@@ -1,8 +1,8 @@
 """256-bit SIMD vectors for Numba, as LLVM IR that any CPU can run.
 
 A vector holds several numbers, each in a *lane*: 32 x uint8, 16 x int16, 8 x int32 or 8 x float32. The arithmetic
-operators work lane by lane, and also take a scalar on the right. Where an x86 instruction is named outright, the
-portable form beside it gives the same bits.
+operators work lane by lane, and also take a scalar on the right. Every operation gives the same bits on every CPU, except
+that float arithmetic may be fused.
 
 llvm_ir.py says how to read a function that is marked `@intrinsic`.
 """
@@ -16,21 +16,9 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
 
-from .llvm_ir import (
-    I8,
-    I16,
-    I32,
-    I64,
-    broadcast,
-    call_llvm,
-    clamp_to_bytes,
-    concatenate,
-    constant,
-    cpu_has,
-    read,
-    shuffle,
-    write,
-)
+from .instruction_sets import instructions_for
+from .jit import inlined
+from .llvm_ir import I8, I16, I32, I64, broadcast, call_llvm, concatenate, read, shuffle, write
 
 Vector: TypeAlias = Any
 
@@ -57,6 +45,7 @@ class _VectorModel(models.PrimitiveModel):
 
 UINT8_VECTOR = VectorType(types.uint8)
 INT16_VECTOR = VectorType(types.int16)
+INT32_VECTOR = VectorType(types.int32)
 FLOAT_VECTOR = VectorType(types.float32)
 
 
@@ -89,7 +78,9 @@ def _define_operator(function: Any, on_integers: str, on_floats: str = "") -> No
 _define_operator(operator.add, "add", "fadd")
 _define_operator(operator.sub, "sub", "fsub")
 _define_operator(operator.mul, "mul", "fmul")
+_define_operator(operator.truediv, "sdiv", "fdiv")
 _define_operator(operator.and_, "and_")
+_define_operator(operator.or_, "or_")
 _define_operator(operator.xor, "xor")
 _define_operator(operator.lshift, "shl")
 _define_operator(operator.rshift, "ashr")
@@ -114,6 +105,39 @@ def view_as_int16(_: Any, vector: Any) -> Any:
         return builder.bitcast(args[0], ir.VectorType(I16, 16))
 
     return INT16_VECTOR(vector), emit
+
+
+@intrinsic
+def convert(_: Any, vector: Any) -> Any:
+    """Turn eight int32 into floats, or eight floats into int32. Floats must fit, and are rounded towards zero."""
+    result_type = INT32_VECTOR if vector == FLOAT_VECTOR else FLOAT_VECTOR
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        instruction = builder.fptosi if vector == FLOAT_VECTOR else builder.sitofp
+        return instruction(args[0], context.get_value_type(result_type))
+
+    return result_type(vector), emit
+
+
+@intrinsic
+def where_less(_: Any, left: Any, right: Any, if_less: Any, otherwise: Any) -> Any:
+    """Return `if_less` in the lanes where left < right, and `otherwise` in the rest. Integers count as signed."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        compare = builder.fcmp_ordered if left == FLOAT_VECTOR else builder.icmp_signed
+        return builder.select(compare("<", *args[:2]), *args[2:])
+
+    return if_less(left, left, if_less, if_less), emit
+
+
+@inlined
+def minimum(left: Vector, right: Vector) -> Vector:
+    return where_less(left, right, left, right)
+
+
+@inlined
+def maximum(left: Vector, right: Vector) -> Vector:
+    return where_less(right, left, left, right)
 
 
 @intrinsic
@@ -155,10 +179,7 @@ def finish_streaming(_: Any) -> Any:
     """Make all that this thread has written with `store_streaming` visible to other threads."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
-        if cpu_has(context, "sse"):
-            call_llvm(builder, "llvm.x86.sse.sfence", ir.VoidType())
-        else:
-            builder.fence("seq_cst")
+        instructions_for(context, builder).finish_streaming()
 
     return types.none(), emit
 
@@ -205,6 +226,41 @@ def store_halves(_: Any, destination: Any, gap: Any, vector: Any) -> Any:
     return types.none(destination, types.int64, vector), emit
 
 
+def rearranged(lanes: list[int]) -> Any:
+    """Return a function for kernels, which takes a vector and returns the chosen `lanes` of it."""
+
+    @intrinsic
+    def rearrange(_: Any, vector: Any) -> Any:
+        def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+            return shuffle(builder, args[0], args[0], lanes)
+
+        return vector(vector), emit
+
+    return rearrange
+
+
+@intrinsic
+def is_zero(_: Any, vector: Any) -> Any:
+    """Return whether every lane of an integer vector is zero."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        words = builder.bitcast(args[0], ir.VectorType(I64, 4))
+        return builder.icmp_unsigned("==", call_llvm(builder, "llvm.vector.reduce.or.v4i64", I64, words), I64(0))
+
+    return types.boolean(vector), emit
+
+
+@intrinsic
+def copy_four_widened(_: Any, destination: Any, source: Any) -> Any:
+    """Copy four int8 to four int16."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        destination, source = args
+        write(builder, builder.sext(read(builder, source, 4), ir.VectorType(I16, 4)), destination)
+
+    return types.none(destination, source), emit
+
+
 @intrinsic
 def lanes_equal(_: Any, vector: Any, byte: Any) -> Any:
     """Return a 32-bit mask, in which bit i is set if lane i of a uint8 vector holds `byte`."""
@@ -213,7 +269,7 @@ def lanes_equal(_: Any, vector: Any, byte: Any) -> Any:
         vector, byte = args
         wanted = broadcast(builder, builder.trunc(byte, I8), VECTOR_BYTES)
         are_equal = builder.icmp_unsigned("==", vector, wanted)
-        return builder.zext(builder.bitcast(are_equal, I32), I64)
+        return builder.zext(instructions_for(context, builder).mask_of(are_equal), I64)
 
     return types.int64(UINT8_VECTOR, types.int64), emit
 
@@ -223,13 +279,7 @@ def multiply_q15(_: Any, left: Any, right: Any) -> Any:
     """Return left x right / 2^15 in each int16 lane, rounded. So `right` acts as a fraction from -1 to 1."""
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        left, right = args
-        if cpu_has(context, "avx2"):
-            return call_llvm(builder, "llvm.x86.avx2.pmul.hr.sw", left.type, left, right)
-        wide_type = ir.VectorType(I32, 16)
-        product = builder.mul(builder.sext(left, wide_type), builder.sext(right, wide_type))
-        rounded = builder.ashr(builder.add(product, constant(product, 1 << 14)), constant(product, 15))
-        return builder.trunc(rounded, left.type)
+        return instructions_for(context, builder).multiply_q15(*args)
 
     return INT16_VECTOR(INT16_VECTOR, INT16_VECTOR), emit
 
@@ -251,13 +301,8 @@ def pack_byte_pairs(_: Any, low: Any, high: Any) -> Any:
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         low, high = args
-        if cpu_has(context, "avx2"):
-            # This instruction fills each half of its result with eight bytes from `low`, then eight from `high`.
-            packed = call_llvm(builder, "llvm.x86.avx2.packuswb", ir.VectorType(I8, 32), low, high)
-            order = [half + lane + side for half in (0, 16) for lane in range(8) for side in (0, 8)]
-        else:
-            packed = clamp_to_bytes(builder, concatenate(builder, low, high))
-            order = [lane + side for lane in range(16) for side in (0, 16)]
+        packed = instructions_for(context, builder).pack_uint8(low, high)
+        order = [half + lane + side for half in (0, 16) for lane in range(8) for side in (0, 8)]
         return builder.bitcast(shuffle(builder, packed, packed, order), low.type)
 
     return INT16_VECTOR(INT16_VECTOR, INT16_VECTOR), emit

@@ -49,7 +49,7 @@ def unstuff(jpeg: Pointer, size: int, at: int, stop: int, stream: Pointer) -> tu
             copied = VECTOR_BYTES
         else:  # A vector would reach past the JPEG's end. One byte is safe, since at < stop <= size.
             stream[written] = jpeg[at]
-            ff_mask = int(jpeg[at] == 0xFF)
+            ff_mask = 1 if jpeg[at] == 0xFF else 0
             copied = 1
         if ff_mask == 0 and at + copied <= stop:
             at += copied

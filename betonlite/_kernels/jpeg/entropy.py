@@ -1,26 +1,19 @@
 """Decode a region of MCUs, entering the scan through the seek index.
 
-Huffman decoding is a chain of loads, each of which waits for the last, and it branches unpredictably at the end of each
-block. So one thread decodes in four lanes, each on a segment of its own and without branches. That lets the CPU overlap
-four chains.
+This hands segments out to the lanes (lanes.py), checks where their runs end, and has those transformed (planes.py).
 """
 
 from __future__ import annotations
 
-from typing import NamedTuple
-
-import numpy as np
-
 from ..base.integers import trailing_zeros
 from ..base.jit import inlined, internal
 from ..base.pointers import CACHE_LINE_BYTES, Pointer, Record, copy_bytes, prefetch, start_of, zero_bytes
-from ..base.vectors import splat, store
-from .bitstream import peek, position_of, restart_marker, skip_marker, unstuff
-from .huffman import look_up, met_bad_code
-from .idct import clear_block, inverse_dct
+from .bitstream import position_of, restart_marker, skip_marker, unstuff
+from .huffman import met_bad_code
+from .lanes import advance_lanes
+from .planes import Region, run_to_planes
 from .seek_index import bit_offset_at, predictors_at
 from .state import (
-    BLOCK_SIDE,
     BLOCK_SIZE,
     FINISHED,
     LANE_COEFFICIENTS,
@@ -28,32 +21,15 @@ from .state import (
     LANES,
     PARKED,
     PREDICTOR_BYTES,
-    SEGMENT_BLOCKS,
     STUFFED_SEGMENT_BYTES,
 )
-from .table_entries import advance_of, drop_symbol, length_of, value_of
+from .steps import assign_step_tables
 
 _MOST_PREFETCH_BYTES = 1024  # of one segment
 
 # `_end_run` returns one of these, or else the bit offset after a restart marker.
 _NO_RESTART = 0
 _BAD_RUN = -1
-
-
-class Region(NamedTuple):
-    """The MCUs to decode, and the uint8 planes that receive them. Each plane starts at the region's first pixel."""
-
-    top: int  # These three count MCUs.
-    bottom: int
-    left: int
-    # Row r of the JPEG needs the MCUs from span_starts[r] up to span_stops[r], which may be none. Both point to int32.
-    span_starts: Pointer
-    span_stops: Pointer
-    luma: Pointer
-    luma_pitch: int
-    chroma: Pointer  # This is Cb. Cr lies `chroma_gap` bytes later.
-    chroma_pitch: int
-    chroma_gap: int
 
 
 @internal
@@ -64,7 +40,7 @@ def decode_region(state: Record, jpeg: Pointer, size: int, index: Pointer, regio
     contents of neither are trusted.
     """
     frame = state.frame
-    _assign_tables(state)
+    assign_step_tables(state)
     state.slow_entries_seen = 0
     for number in range(LANES):  # Each lane starts as if it had just finished an empty run.
         lane = state.lanes[number]
@@ -83,7 +59,7 @@ def decode_region(state: Record, jpeg: Pointer, size: int, index: Pointer, regio
                 continue
             bit_offset = _NO_RESTART
             if lane.run_mcus:
-                _run_to_pixels(state, number, region)
+                run_to_planes(state, number, region)
                 bit_offset = _end_run(state, lane, jpeg, size, index)
             if bit_offset == _BAD_RUN:
                 # The next JPEG relies on finding the int16 coefficients all zero.
@@ -113,7 +89,7 @@ def decode_region(state: Record, jpeg: Pointer, size: int, index: Pointer, regio
             _begin_run(state, number, jpeg, size, bit_offset, bit_offset_at(index, lane.end_checkpoint))
         if parked_lanes == LANES:
             return True
-        _advance_lanes(state)
+        advance_lanes(state)
 
 
 @inlined
@@ -127,22 +103,6 @@ def _next_needed_row(region: Region, row: int, mcus_per_segment: int) -> tuple[i
     # The mask rounds down to a whole number of segments.
     column = (region.span_starts[row] & -mcus_per_segment) if row < region.bottom else 0
     return row, column
-
-
-@inlined
-def _assign_tables(state: Record) -> None:
-    """Fill `state.table_at_cursor`, so that the hot loop need not know which block or coefficient it is on."""
-    # Every run ends at FINISHED with the last block of an MCU, so the blocks are assigned backwards from there.
-    place = state.frame.blocks_per_mcu
-    for number in range(SEGMENT_BLOCKS - 1, -1, -1):
-        if place == 0:
-            place = state.frame.blocks_per_mcu
-        place -= 1
-        block = state.mcu_blocks[place]
-        tables = start_of(state.table_at_cursor) + BLOCK_SIZE * number
-        for at in range(0, BLOCK_SIZE, 16):
-            store(tables + at, splat(np.uint16(block.ac_table)))
-        tables[0] = block.dc_table
 
 
 @inlined
@@ -210,97 +170,3 @@ def _end_run(state: Record, lane: Record, jpeg: Pointer, size: int, index: Point
         if bit_offset == _NO_RESTART and unread_bits != rest_of_byte:
             return _BAD_RUN
     return bit_offset
-
-
-@internal
-def _advance_lanes(state: Record) -> None:
-    """Decode in every lane until one of them finishes its run. This is the hot loop.
-
-    It checks no bounds. Each symbol moves the cursor on, so a run reads at most SEGMENT_BYTES of its lane's stream.
-    """
-    # The lanes are written out one by one, so that their positions and cursors stay in registers.
-    lane_a = state.lanes[0]
-    lane_b = state.lanes[1]
-    lane_c = state.lanes[2]
-    lane_d = state.lanes[3]
-    position_a, cursor_a = lane_a.position, lane_a.cursor
-    position_b, cursor_b = lane_b.position, lane_b.cursor
-    position_c, cursor_c = lane_c.position, lane_c.cursor
-    position_d, cursor_d = lane_d.position, lane_d.cursor
-    while ((cursor_a | cursor_b | cursor_c | cursor_d) & FINISHED) == 0:
-        position_a, cursor_a = _decode_two_symbols(state, 0, position_a, cursor_a)
-        position_b, cursor_b = _decode_two_symbols(state, 1, position_b, cursor_b)
-        position_c, cursor_c = _decode_two_symbols(state, 2, position_c, cursor_c)
-        position_d, cursor_d = _decode_two_symbols(state, 3, position_d, cursor_d)
-    lane_a.position, lane_a.cursor = position_a, cursor_a
-    lane_b.position, lane_b.cursor = position_b, cursor_b
-    lane_c.position, lane_c.cursor = position_c, cursor_c
-    lane_d.position, lane_d.cursor = position_d, cursor_d
-
-
-@inlined
-def _decode_two_symbols(state: Record, number: int, position: int, cursor: int) -> tuple[int, int]:
-    """Decode two symbols in lane `number`, from one load of its stream. Returns the new position and cursor."""
-    coefficients = start_of(state.coefficients) + number * LANE_COEFFICIENTS
-    bits = peek(position)
-    first, cursor = _decode_symbol(state, coefficients, bits, cursor)
-    second, cursor = _decode_symbol(state, coefficients, drop_symbol(first, bits), cursor)
-    # Two lengths cannot overflow their byte, so the entries are added first and masked once.
-    return position + length_of(first + second), cursor
-
-
-@inlined
-def _decode_symbol(state: Record, coefficients: Pointer, bits: int, cursor: int) -> tuple[int, int]:
-    """Store the coefficient of the symbol at the top of `bits`. Returns its table entry and the new cursor."""
-    entry = look_up(state, start_of(state.table_at_cursor)[cursor], bits)
-    # The cursor never passes the end of its block. That keeps it inside the tables that it indexes, and spares a branch
-    # for the symbol that ends a block, which just stores a zero in the last coefficient.
-    block_end = (cursor | (BLOCK_SIZE - 1)) + 1
-    cursor = min(cursor + advance_of(entry), block_end)
-    coefficients[start_of(state.slot_at_cursor)[cursor]] = value_of(entry, bits)
-    return entry, cursor
-
-
-@inlined
-def _run_to_pixels(state: Record, number: int, region: Region) -> None:
-    """Turn the coefficients of lane `number` into pixels, and set them back to zero.
-
-    MCUs to the left of the row's span only carry the predictors forward.
-    """
-    frame = state.frame
-    lane = state.lanes[number]
-    luma_across = frame.luma_across
-    blocks_per_mcu = frame.blocks_per_mcu
-    predictors = start_of(lane.predictors)
-    first_cursor = FINISHED - BLOCK_SIZE * blocks_per_mcu * lane.run_mcus
-    coefficients = start_of(state.coefficients) + (number * LANE_COEFFICIENTS + first_cursor)
-    row = lane.row - region.top
-    luma_row = region.luma + row * BLOCK_SIDE * frame.luma_down * region.luma_pitch
-    chroma_row = region.chroma + row * BLOCK_SIDE * frame.chroma_down * region.chroma_pitch
-
-    # Each DC difference becomes a DC coefficient. This has a pass of its own, because a vector load just after a narrow
-    # store to the same bytes would stall.
-    for mcu in range(lane.run_mcus):
-        for place in range(blocks_per_mcu):
-            component = state.mcu_blocks[place].component
-            dc_at = BLOCK_SIZE * (mcu * blocks_per_mcu + place)
-            dc = predictors[component] + coefficients[dc_at]
-            coefficients[dc_at] = dc
-            predictors[component] = dc
-
-    first_needed = region.span_starts[lane.row] - region.left
-    first_column = lane.column - region.left
-    for column in range(first_column, first_column + lane.run_mcus):
-        for place in range(blocks_per_mcu):
-            if column >= first_needed:
-                block = state.mcu_blocks[place]
-                if block.component == 0:
-                    pixels = luma_row + (BLOCK_SIDE * column * luma_across + block.x)
-                    pitch = region.luma_pitch
-                else:
-                    pixels = chroma_row + ((block.component - 1) * region.chroma_gap + BLOCK_SIDE * column)
-                    pitch = region.chroma_pitch
-                scales = start_of(state.scales) + BLOCK_SIZE * block.component
-                inverse_dct(coefficients, scales, pixels + block.y * pitch, pitch)
-            clear_block(coefficients)
-            coefficients += BLOCK_SIZE

@@ -13,9 +13,9 @@ from ..base.jit import inlined, internal
 from ..base.pointers import Pointer, Record, pointer, start_of, zero_bytes
 from . import refusals
 from .huffman import build_huffman_table
-from .idct import IDCT_SCALES
+from .idct import GROUP
 from .refusals import ACCEPTED
-from .state import BLOCK_SIDE, BLOCK_SIZE, HUFFMAN_TABLES, MOST_SYMBOLS, TABLES_OF_A_KIND, UNZIGZAG
+from .state import BLOCK_SIDE, BLOCK_SIZE, HUFFMAN_TABLES, MOST_SYMBOLS, QUANTISERS_OF_A_PAIR, TABLES_OF_A_KIND
 from .table_entries import FAST_ENTRIES, LONGEST_CODE
 
 # These are the codes of markers. Most from 0xC0 to 0xCF start a frame header, and say how the JPEG is coded.
@@ -46,11 +46,13 @@ _COMPONENT_BYTES = 3
 _ID = 0
 _SAMPLING = 1  # its blocks in an MCU: those across in the high four bits, and those down in the low four
 _QUANTISER = 2
+_RGB_IDS = tuple(b"RGB")
 
 # The body of a JFIF marker starts with "JFIF\0", and that of an Adobe marker with "Adobe".
 _JFIF = int.from_bytes(b"JFIF", "little")
 _JFIF_BYTES = 14
 _ADOB = int.from_bytes(b"Adob", "little")
+_ADOBE_LAST_LETTER = ord("e")
 _ADOBE_BYTES = 12
 _ADOBE_TRANSFORM_AT = 11
 _ADOBE_RGB = 0  # as a transform
@@ -110,7 +112,7 @@ def read_header(state: Record, jpeg: Pointer, size: int) -> int:
             if pointer(body, np.uint32)[0] == _JFIF and body[4] == 0:
                 is_jfif = True
         elif marker == _APP14 and length >= _ADOBE_BYTES:
-            if pointer(body, np.uint32)[0] == _ADOB and body[4] == ord("e"):
+            if pointer(body, np.uint32)[0] == _ADOB and body[4] == _ADOBE_LAST_LETTER:
                 adobe_transform = body[_ADOBE_TRANSFORM_AT]
         elif marker == START_OF_SCAN:
             frame.scan_start = at
@@ -276,11 +278,7 @@ def _is_rgb(components: Pointer, is_jfif: bool, adobe_transform: int) -> bool:
         return False
     if adobe_transform != _NO_ADOBE_MARKER:
         return adobe_transform == _ADOBE_RGB
-    return (
-        components[_ID] == ord("R")
-        and components[_COMPONENT_BYTES + _ID] == ord("G")
-        and components[2 * _COMPONENT_BYTES + _ID] == ord("B")
-    )
+    return (components[_ID], components[_COMPONENT_BYTES + _ID], components[2 * _COMPONENT_BYTES + _ID]) == _RGB_IDS
 
 
 @inlined
@@ -307,15 +305,12 @@ def _prepare_tables(state: Record, jpeg: Pointer, components: Pointer, scan: Poi
 
         blocks_down = frame.luma_down if component == 0 else frame.chroma_down
         blocks_across = frame.luma_across if component == 0 else 1
-        for y in range(blocks_down):
-            for x in range(blocks_across):
-                block = state.mcu_blocks[blocks_listed]
-                block.component = component
-                block.x = BLOCK_SIDE * x
-                block.y = BLOCK_SIDE * y
-                block.dc_table = dc_number * FAST_ENTRIES
-                block.ac_table = ac_number * FAST_ENTRIES
-                blocks_listed += 1
+        for _ in range(blocks_down * blocks_across):
+            block = state.mcu_blocks[blocks_listed]
+            block.component = component
+            block.dc_table = dc_number * FAST_ENTRIES
+            block.ac_table = ac_number * FAST_ENTRIES
+            blocks_listed += 1
 
         quantiser = components[_COMPONENT_BYTES * component + _QUANTISER]
         defined_at = start_of(state.quantiser_starts)[quantiser] if quantiser < TABLES_OF_A_KIND else 0
@@ -323,8 +318,12 @@ def _prepare_tables(state: Record, jpeg: Pointer, components: Pointer, scan: Poi
             return refusals.MISSING_QUANTISER
         steps = jpeg + defined_at
         has_wide_steps = steps[-1] >> 4  # The byte before a table gives its precision.
-        scales = start_of(state.scales) + BLOCK_SIZE * component
+        # Luma is both blocks of its pair. Cb is the first of the other pair, and Cr the second.
+        quantisers = start_of(state.quantisers) + (QUANTISERS_OF_A_PAIR if component else 0)
         for zigzag in range(BLOCK_SIZE):
             step = _big_endian(steps + 2 * zigzag) if has_wide_steps else steps[zigzag]
-            scales[start_of(UNZIGZAG)[zigzag]] = step * start_of(IDCT_SCALES)[zigzag]
+            first = zigzag + (zigzag & -GROUP)
+            if component < 2:
+                quantisers[first] = step
+            quantisers[first + GROUP] = step
     return ACCEPTED

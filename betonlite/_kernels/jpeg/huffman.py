@@ -67,10 +67,13 @@ def build_huffman_table(state: Record, number: int, definition: Pointer) -> bool
     built_from[0] = 255
     built_from[1] = 255
     start_of(state.has_skip_table)[number] = False
+    is_ac = number >= TABLES_OF_A_KIND
+    start_of(state.step_table_bits)[number] = 0
+    if is_ac:
+        start_of(state.step_table_bits)[number + TABLES_OF_A_KIND] = 0
 
     fast = start_of(state.fast_tables) + number * FAST_ENTRIES
     slow = start_of(state.slow_tables)
-    is_ac = number >= TABLES_OF_A_KIND
     most_magnitude_bits = _MOST_AC_MAGNITUDE_BITS if is_ac else _MOST_DC_MAGNITUDE_BITS
     next_slow_table = 1 + number * SLOW_TABLES_EACH
     symbols = definition + LONGEST_CODE

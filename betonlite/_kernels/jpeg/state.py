@@ -11,6 +11,7 @@ import numba
 import numpy as np
 from numpy.typing import NDArray
 
+from ..base.jit import inlined
 from ..base.pointers import CACHE_LINE_BYTES
 from .table_entries import ADVANCE_SHIFT, FAST_BITS, FAST_ENTRIES, LONGEST_CODE, NO_SUCH_CODE, SLOW_ENTRIES
 
@@ -26,15 +27,19 @@ _LONGEST_SYMBOL = LONGEST_CODE + 11
 SEGMENT_BYTES = SEGMENT_BLOCKS * BLOCK_SIZE * _LONGEST_SYMBOL // 8
 # A segment may start in the middle of a byte, and each of its bytes may be followed by a stuffed zero.
 STUFFED_SEGMENT_BYTES = 2 * SEGMENT_BYTES + 2
-# Both have room for one vector past the end. Neither is a multiple of 4 KiB, so that lanes use different cache sets.
+# A stream has room for one vector past its end. Neither size is a multiple of 4 KiB, so that lanes use different cache
+# sets.
 LANE_STREAM_BYTES = 14 * 1024 + 3 * CACHE_LINE_BYTES
-LANE_COEFFICIENTS = (SEGMENT_BLOCKS + 8) * BLOCK_SIZE
+# The spare blocks are one before the runs, and one MCU after them.
+LANE_COEFFICIENTS = (1 + SEGMENT_BLOCKS + _MOST_MCU_BLOCKS) * BLOCK_SIZE
 
 # A lane's *cursor* counts coefficients. Every run is placed so that it ends at FINISHED, which is a power of two. So
 # one test of that bit, on the OR of the cursors, tells whether any lane has finished.
-FINISHED = SEGMENT_BLOCKS * BLOCK_SIZE
-# This is the cursor of a lane for which no segment is left. Its FINISHED bit is clear, so it never stops the others.
-PARKED = 2 * FINISHED
+FINISHED = 2 * SEGMENT_BLOCKS * BLOCK_SIZE
+# This is the cursor of a lane for which no segment is left. It lies before any run, in a spare block.
+PARKED = FINISHED - SEGMENT_BLOCKS * BLOCK_SIZE - BLOCK_SIZE // 2
+# Lane n's coefficient for a cursor is coefficients[n * LANE_COEFFICIENTS + cursor - FIRST_CURSOR].
+FIRST_CURSOR = PARKED - BLOCK_SIZE // 2
 
 TABLES_OF_A_KIND = 4  # A JPEG may define this many DC tables, AC tables and quantisers.
 HUFFMAN_TABLES = 2 * TABLES_OF_A_KIND  # We number the DC tables first, and then the AC tables.
@@ -42,9 +47,22 @@ MOST_SYMBOLS = 256  # in one Huffman table
 SLOW_TABLES_EACH = MOST_SYMBOLS  # At worst, every symbol of a Huffman table needs a slow table of its own.
 # A JPEG defines a Huffman table by the number of codes of each length, and then their symbols.
 DEFINITION_BYTES = LONGEST_CODE + MOST_SYMBOLS
-# Two more fast tables serve the lanes that have nothing to decode.
-_FINISHED_TABLE = HUFFMAN_TABLES
-_PARKED_TABLE = HUFFMAN_TABLES + 1
+# Each Huffman table has a slot for a step table, and each AC table a second, for the ends of blocks.
+STEP_TABLES = HUFFMAN_TABLES + TABLES_OF_A_KIND
+# Two more serve the lanes that have nothing to decode.
+_FINISHED_SLOT = STEP_TABLES
+_PARKED_SLOT = STEP_TABLES + 1
+_STEP_SLOT_ENTRIES = FAST_ENTRIES + 64
+QUANTISERS_OF_A_PAIR = 2 * BLOCK_SIZE
+
+
+@inlined
+def step_table_at(slot: int, bits: int) -> int:
+    """Return the offset in `step_tables` of the table in a slot, whose index has so many bits.
+
+    The offset's low six bits are the shift that brings the index down from the top of an int64, so one number is both.
+    """
+    return slot * _STEP_SLOT_ENTRIES + 64 - bits
 
 
 def _zigzag_order(place: tuple[int, ...]) -> tuple[int, int]:
@@ -54,10 +72,9 @@ def _zigzag_order(place: tuple[int, ...]) -> tuple[int, int]:
     return diagonal, (y if diagonal % 2 else x)
 
 
-# This maps a position in zigzag order to one in the transposed block, which saves the inverse DCT one transpose.
-UNZIGZAG = np.array(
-    [x * BLOCK_SIDE + y for y, x in sorted(np.ndindex(BLOCK_SIDE, BLOCK_SIDE), key=_zigzag_order)], np.uint8
-)
+_ZIGZAG_PLACES = sorted(np.ndindex(BLOCK_SIDE, BLOCK_SIDE), key=_zigzag_order)
+# ZIGZAG[y][x] is the place of that coefficient in the scan's order.
+ZIGZAG = [[_ZIGZAG_PLACES.index((y, x)) for x in range(BLOCK_SIDE)] for y in range(BLOCK_SIDE)]
 
 # What the header says about the JPEG as a whole.
 FRAME = np.dtype(
@@ -85,8 +102,6 @@ MCU_BLOCK = np.dtype(
         ("component", "i8"),
         ("dc_table", "i8"),  # an offset in `fast_tables`
         ("ac_table", "i8"),  # likewise
-        ("x", "i8"),  # in pixels, within the component's part of the MCU
-        ("y", "i8"),
     ]
 )
 
@@ -109,17 +124,20 @@ LANE = np.dtype(
 # The buffers that vectors use come first, so that they start on cache lines.
 JPEG_STATE = np.dtype(
     [
-        ("coefficients", "i2", LANES * LANE_COEFFICIENTS),  # all zero between uses
+        ("coefficients", "i2", LANES * LANE_COEFFICIENTS),  # in zigzag order; every run finds its own all zero
         ("streams", "u1", LANES * LANE_STREAM_BYTES),  # each lane's unstuffed copy of its run
-        ("scales", "f4", 3 * BLOCK_SIZE),  # dequantisation and the inverse DCT's scaling, by component
+        ("quantisers", "i2", 2 * QUANTISERS_OF_A_PAIR),  # as idct.py takes them: for Y and Y, and then for Cb and Cr
+        ("spare_levels", "u1", 2 * BLOCK_SIZE),  # for a pair of blocks of which only one is wanted
+        ("step_tables", "i8", (STEP_TABLES + 2) * _STEP_SLOT_ENTRIES),  # steps.py describes them.
         # table_entries.py describes these three.
-        ("fast_tables", "u4", (HUFFMAN_TABLES + 2) * FAST_ENTRIES),
+        ("fast_tables", "u4", HUFFMAN_TABLES * FAST_ENTRIES),
         ("slow_tables", "u4", (1 + HUFFMAN_TABLES * SLOW_TABLES_EACH) * SLOW_ENTRIES),  # The first holds no code.
         ("skip_tables", "u4", HUFFMAN_TABLES * FAST_ENTRIES),  # laid out like `fast_tables`
         ("has_skip_table", "i8", HUFFMAN_TABLES),
         ("entries_up_to_length", "i8", FAST_BITS),  # scratch for building a skip table
-        ("table_at_cursor", "u2", PARKED + 32),  # the offset in `fast_tables` of the table for the next symbol
-        ("slot_at_cursor", "u2", PARKED + 32),  # by the cursor after a symbol: where in `coefficients` its value goes
+        ("step_table_bits", "i8", STEP_TABLES),  # of each slot's index, or 0 if the slot is empty
+        ("pending_steps", "i8", FAST_ENTRIES),  # scratch for building a step table
+        ("table_at_cursor", "u2", FINISHED + 32),  # the offset in `step_tables` of the table for the next step
         ("definitions", "u1", HUFFMAN_TABLES * DEFINITION_BYTES),  # what each Huffman table was built from
         ("huffman_starts", "i8", HUFFMAN_TABLES),  # the offset at which this JPEG defines each table, or 0
         ("quantiser_starts", "i8", TABLES_OF_A_KIND),  # likewise
@@ -144,18 +162,12 @@ def new_jpeg_state() -> NDArray[Any]:
 
 def fill_constant_tables(state: NDArray[Any]) -> None:
     """Prepare a zeroed JPEG_STATE array of shape (1,) for use."""
-    slot_at_cursor = state["slot_at_cursor"][0]
-    slot_at_cursor[:] = FINISHED  # Lanes that have nothing to do write to a spare block there.
-    block_starts = np.arange(0, FINISHED, BLOCK_SIZE)
-    slot_at_cursor[1 : FINISHED + 1] = (block_starts[:, None] + UNZIGZAG).ravel()
-
-    # Neither of these tables consumes bits. A finished lane advances by one, so that it steps off its last coefficient.
-    # A parked lane's table is all zeros, so it stays put.
-    table_at_cursor = state["table_at_cursor"][0]
-    table_at_cursor[FINISHED:] = _FINISHED_TABLE * FAST_ENTRIES
-    table_at_cursor[PARKED] = _PARKED_TABLE * FAST_ENTRIES
-    fast_tables = state["fast_tables"][0].reshape(-1, FAST_ENTRIES)
-    fast_tables[_FINISHED_TABLE] = 1 << ADVANCE_SHIFT
+    # Neither of these tables consumes bits, so each of their steps stores a meaningless value just before the cursor.
+    # A finished lane advances by one, so that it steps off its last coefficient. A parked lane stays put.
+    finished_table = step_table_at(_FINISHED_SLOT, 1)
+    state["table_at_cursor"][0, FINISHED:] = finished_table
+    state["table_at_cursor"][0, PARKED] = step_table_at(_PARKED_SLOT, 1)
+    state["step_tables"][0, finished_table : finished_table + 2] = 1 << (32 + ADVANCE_SHIFT)
 
     state["slow_tables"][0, :SLOW_ENTRIES] = NO_SUCH_CODE
     state["definitions"] = 255  # No real definition has so many codes, so each table is built at its first use.

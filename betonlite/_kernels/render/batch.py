@@ -17,7 +17,7 @@ from ..base.jit import inlined, kernel
 from ..base.pointers import CACHE_LINE_BYTES, Record, address_of, claim_next, pointer, start_of
 from ..base.scratch import reserve
 from ..base.vectors import finish_streaming
-from ..jpeg.entropy import Region
+from ..jpeg.planes import Region
 from ..jpeg.state import JPEG_STATE_ARRAY
 from .canvas import DECLINED, DONE, JOB, Canvas
 from .from_jpeg import decode_for_all_views, empty_region, render_jpeg

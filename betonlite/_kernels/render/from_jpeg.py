@@ -11,7 +11,8 @@ from ..base.jit import inlined
 from ..base.pointers import Pointer, Record, address_of, pointer
 from ..base.scratch import reserve
 from ..jpeg.acceptance import open_jpeg
-from ..jpeg.entropy import Region, decode_region
+from ..jpeg.entropy import decode_region
+from ..jpeg.planes import Region
 from ..jpeg.refusals import ACCEPTED
 from ..jpeg.seek_index import build_index, index_fits, index_size
 from ..jpeg.state import BLOCK_SIDE, BLOCK_SIZE
@@ -52,22 +53,21 @@ def render_jpeg(
     if free > end:
         return free
     if frame.luma_down > frame.chroma_down:
-        chroma_vertical = chroma_taps(vertical, height, frame.height, vertical_memory)
+        chroma_vertical = chroma_taps(vertical, frame.height, vertical_memory)
     if frame.luma_across == 2:
-        chroma_horizontal = chroma_taps(horizontal, canvas.width, frame.width, horizontal_memory)
+        chroma_horizontal = chroma_taps(horizontal, frame.width, horizontal_memory)
 
     # The vertical pass leaves each component's columns here, for the horizontal pass.
     luma_width = job.box_width
-    chroma_width = chroma_horizontal.stop - chroma_horizontal.start
+    chroma_width = 2 * (chroma_horizontal.stop - chroma_horizontal.start)  # The columns of Cb and Cr take turns.
     luma_memory, free = reserve(free, columns_bytes(luma_width))
-    chroma_memory, free = reserve(free, 2 * columns_bytes(chroma_width))
+    chroma_memory, free = reserve(free, columns_bytes(chroma_width))
     if free > end:
         return free
     luma_columns = pointer(luma_memory, np.int16)
     chroma_columns = pointer(chroma_memory, np.int16)
-    columns_gap = columns_bytes(chroma_width) // 2  # int16 values from Cb to Cr
     luma = Channel(luma_columns + (-BAND_ROWS * horizontal.start), BAND_ROWS, horizontal)
-    chroma = Channel(chroma_columns + (-BAND_ROWS * chroma_horizontal.start), BAND_ROWS, chroma_horizontal)
+    chroma = Channel(chroma_columns + (-2 * BAND_ROWS * chroma_horizontal.start), 2 * BAND_ROWS, chroma_horizontal)
     colour_space = YCBCR if frame.components == 3 else GREY
 
     # A strip is a whole number of bands of the output, whose MCUs are decoded together. Most crops are one strip.
@@ -100,18 +100,17 @@ def render_jpeg(
 
         # Taps count from the corner of the whole image, and the region's planes start this many bytes after that.
         luma_skipped = BLOCK_SIDE * (frame.luma_across * region.left + frame.luma_down * region.top * region.luma_pitch)
-        chroma_skipped = BLOCK_SIDE * (region.left + frame.chroma_down * region.top * region.chroma_pitch)
+        chroma_skipped = BLOCK_SIDE * (2 * region.left + frame.chroma_down * region.top * region.chroma_pitch)
         luma_origin = region.luma + (horizontal.start - luma_skipped)
-        chroma_origin = region.chroma + (chroma_horizontal.start - chroma_skipped)
+        chroma_origin = region.chroma + (2 * chroma_horizontal.start - chroma_skipped)
         luma_plane = Plane(luma_origin, region.luma_pitch, luma_width, is_cold=False)
+        chroma_plane = Plane(chroma_origin, region.chroma_pitch, chroma_width, is_cold=False)
         for top in range(strip_top, strip_bottom, BAND_ROWS):
             rows = min(BAND_ROWS, height - top)
             resize_down(luma_plane, vertical, top, rows, canvas.tile, luma_columns)
-            for plane in range(frame.components - 1):
-                origin = chroma_origin + plane * region.chroma_gap
-                chroma_plane = Plane(origin, region.chroma_pitch, chroma_width, is_cold=False)
-                resize_down(chroma_plane, chroma_vertical, top, rows, canvas.tile, chroma_columns + plane * columns_gap)
-            resize_across(luma, chroma, columns_gap, colour_space, canvas.width, job.flip, canvas.shown_columns)
+            if colour_space == YCBCR:
+                resize_down(chroma_plane, chroma_vertical, top, rows, canvas.tile, chroma_columns)
+            resize_across(luma, chroma, colour_space, canvas.width, job.flip, canvas.shown_columns)
             store_band(output, canvas, top, rows)
     return DONE
 
@@ -171,7 +170,7 @@ def empty_region() -> Region:
     no_plane = pointer(0, np.uint8)
     no_spans = pointer(0, np.int32)
     zero = address_of(no_plane)  # Numba gives a literal 0 a type of its own, and every Region must have one type.
-    return Region(zero, zero, zero, no_spans, no_spans, no_plane, zero, no_plane, zero, zero)
+    return Region(zero, zero, zero, no_spans, no_spans, no_plane, zero, no_plane, zero)
 
 
 @inlined
@@ -221,8 +220,7 @@ def _reserve_region(frame: Record, rows: Span, columns: Span, free: int) -> tupl
         luma=planes,
         luma_pitch=BLOCK_SIDE * column_count * frame.luma_across,
         chroma=planes + plane_bytes * frame.luma_across * frame.luma_down,
-        chroma_pitch=BLOCK_SIDE * column_count,
-        chroma_gap=plane_bytes * frame.chroma_down,
+        chroma_pitch=2 * BLOCK_SIDE * column_count,
     )
     return region, free
 

@@ -71,6 +71,6 @@ def render_raw(job: Record, output: Record, canvas: Canvas, free: int, end: int)
     for top in range(0, canvas.height, BAND_ROWS):
         rows = min(BAND_ROWS, canvas.height - top)
         resize_down(source, canvas.vertical, top, rows, canvas.tile, columns)
-        resize_across(red, green, BAND_ROWS, RGB, canvas.width, job.flip, canvas.shown_columns)
+        resize_across(red, green, RGB, canvas.width, job.flip, canvas.shown_columns)
         store_band(output, canvas, top, rows)
     return DONE

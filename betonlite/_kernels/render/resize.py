@@ -60,24 +60,24 @@ class Channel(NamedTuple):
 
 @inlined
 def columns_bytes(width: int) -> int:
-    """Return the bytes that `resize_down` writes for a plane that is `width` bytes wide."""
-    return 2 * BAND_ROWS * max(width, CHUNK_BYTES)
+    """Return the bytes for the columns of a plane that is `width` bytes wide. `_filter_columns` may read one more."""
+    return 2 * BAND_ROWS * (max(width, CHUNK_BYTES) + 1)
 
 
 @inlined
-def _weight_vector(weights: Pointer, tap: int) -> Vector:
+def _weight_vector(weight: Pointer) -> Vector:
     """Return an int16 vector with one tap's weight in every lane."""
-    return view_as_int16(splat(np.int32(weights[tap])))
+    return view_as_int16(splat(np.int32(weight[0])))
 
 
 @internal
 def resize_down(source: Plane, taps: Taps, top: int, rows: int, tile: Pointer, columns: Pointer) -> None:
     """Make the output's rows from `top` to `top + rows`, at the source's width, in units of 1/128 of a level.
 
-    This reads max(width, CHUNK_BYTES) bytes of each source row, and fills `columns_bytes(width)` at `columns`.
+    This reads max(width, CHUNK_BYTES) bytes of each source row, and writes as many vectors to `columns`.
     """
     origin, pitch, width, is_cold = source
-    zero = splat(np.int16(0))
+    count = taps.per_output
     # The walk goes down the rows, which hardware prefetchers do not follow. So each band fetches for the next.
     band_stop = taps.firsts[top + rows - 1] + taps.per_output
     source_rows = band_stop - taps.firsts[top]
@@ -88,28 +88,45 @@ def resize_down(source: Plane, taps: Taps, top: int, rows: int, tile: Pointer, c
             prefetch(origin + (y * pitch + left + CHUNK_BYTES - 1))
         for row in range(rows):
             levels = origin + (taps.firsts[top + row] * pitch + left)
-            weights = taps.weights + (top + row) * taps.per_output
-            left_even = left_odd = right_even = right_odd = zero
-            for tap in range(taps.per_output):
-                weight = _weight_vector(weights, tap)
-                # Flipping a byte's top bit takes 128 off it, and makes it signed.
-                left_pairs = view_as_int16(load(levels) ^ 0x80)
-                right_pairs = view_as_int16(load(levels + 32) ^ 0x80)
-                # A shift widens the even bytes and a mask the odd ones. The transpose restores their order for free.
-                left_even = left_even + multiply_q15(left_pairs << 8, weight)
-                left_odd = left_odd + multiply_q15(left_pairs & _HIGH_BYTE, weight)
-                right_even = right_even + multiply_q15(right_pairs << 8, weight)
-                right_odd = right_odd + multiply_q15(right_pairs & _HIGH_BYTE, weight)
-                levels += pitch
+            weights = taps.weights + (top + row)
+            # The first taps are written out, since most filters have so few that a loop would cost as much as they do.
+            sums = _weigh_chunk(levels, weights)
+            if count > 1:
+                sums = _add_chunks(sums, _weigh_chunk(levels + pitch, weights + taps.pitch))
+            if count > 2:
+                sums = _add_chunks(sums, _weigh_chunk(levels + 2 * pitch, weights + 2 * taps.pitch))
+            for tap in range(3, count):
+                sums = _add_chunks(sums, _weigh_chunk(levels + tap * pitch, weights + tap * taps.pitch))
             tile_row = tile + row * CHUNK_BYTES
-            store(tile_row, left_even)
-            store(tile_row + 16, right_even)
-            store(tile_row + 32, left_odd)
-            store(tile_row + 48, right_odd)
+            store(tile_row, sums[0])
+            store(tile_row + 16, sums[1])
+            store(tile_row + 32, sums[2])
+            store(tile_row + 48, sums[3])
         # A row of the tile now has four groups of eight even columns, and then four groups of eight odd ones.
         for group in range(8):
             first_column = left + 16 * (group & 3) + (group >> 2)
             _transpose_group(tile + 8 * group, columns + BAND_ROWS * first_column)
+
+
+@inlined
+def _weigh_chunk(levels: Pointer, weights: Pointer) -> tuple[Vector, ...]:
+    """Return a chunk of a row times one weight: two int16 vectors of its even bytes, and then two of its odd ones."""
+    weight = _weight_vector(weights)
+    # Flipping a byte's top bit takes 128 off it, and makes it signed.
+    left_pairs = view_as_int16(load(levels) ^ 0x80)
+    right_pairs = view_as_int16(load(levels + 32) ^ 0x80)
+    # A shift widens the even bytes and a mask the odd ones. The transpose restores their order for free.
+    return (
+        multiply_q15(left_pairs << 8, weight),
+        multiply_q15(right_pairs << 8, weight),
+        multiply_q15(left_pairs & _HIGH_BYTE, weight),
+        multiply_q15(right_pairs & _HIGH_BYTE, weight),
+    )
+
+
+@inlined
+def _add_chunks(first: tuple[Vector, ...], second: tuple[Vector, ...]) -> tuple[Vector, ...]:
+    return first[0] + second[0], first[1] + second[1], first[2] + second[2], first[3] + second[3]
 
 
 @inlined
@@ -133,33 +150,19 @@ def _transpose_group(tile: Pointer, columns: Pointer) -> None:
 
 
 @internal
-def resize_across(
-    first: Channel, second: Channel, gap: int, colour_space: int, width: int, flip: int, out: Pointer
-) -> None:
+def resize_across(first: Channel, second: Channel, colour_space: int, width: int, flip: int, out: Pointer) -> None:
     """Make `width` output columns at `out`. Each is three int16 vectors of levels, R, G and B, not yet clamped.
 
-    `first` is R or Y, and `second` is G or Cb. The third channel, B or Cr, lies `gap` values after the second.
+    `first` is R or Y, and `second` is G or Cb. The third channel, B or Cr, is the vector after each of the second.
     """
-    zero = splat(np.int16(0))
     centre = splat(np.int16(_CENTRE))
-    first_count = first.taps.per_output
-    second_count = 0 if colour_space == GREY else second.taps.per_output  # Grey is YCbCr whose chroma is zero.
     for x in range(width):
-        first_sum = centre
-        source = first.columns + first.taps.firsts[x] * first.step
-        weights = first.taps.weights + x * first_count
-        for tap in range(first_count):
-            first_sum = first_sum + multiply_q15(load(source), _weight_vector(weights, tap))
-            source += first.step
-
-        second_sum = third_sum = zero
-        source = second.columns + second.taps.firsts[x] * second.step
-        weights = second.taps.weights + x * second_count
-        for tap in range(second_count):
-            weight = _weight_vector(weights, tap)
-            second_sum = second_sum + multiply_q15(load(source), weight)
-            third_sum = third_sum + multiply_q15(load(source + gap), weight)
-            source += second.step
+        first_sum, _ = _filter_columns(first, x)
+        first_sum = first_sum + centre
+        if colour_space == GREY:  # Grey is YCbCr whose chroma is zero.
+            second_sum = third_sum = splat(np.int16(0))
+        else:
+            second_sum, third_sum = _filter_columns(second, x)
 
         if colour_space == RGB:
             red = first_sum
@@ -176,6 +179,31 @@ def resize_across(
         store(pixel, red >> _FRACTION_BITS)
         store(pixel + BAND_ROWS, green >> _FRACTION_BITS)
         store(pixel + 2 * BAND_ROWS, blue >> _FRACTION_BITS)
+
+
+@inlined
+def _filter_columns(channel: Channel, x: int) -> tuple[Vector, Vector]:
+    """Return output column `x` of a channel, and the same sum of the vectors that follow that channel's."""
+    columns, step, taps = channel
+    source = columns + taps.firsts[x] * step
+    weights = taps.weights + x
+    # The first taps are written out, as in `resize_down`.
+    weight = _weight_vector(weights)
+    own_sum = multiply_q15(load(source), weight)
+    next_sum = multiply_q15(load(source + BAND_ROWS), weight)
+    if taps.per_output > 1:
+        own_sum, next_sum = _add_tap(own_sum, next_sum, source + step, weights + taps.pitch)
+    if taps.per_output > 2:
+        own_sum, next_sum = _add_tap(own_sum, next_sum, source + 2 * step, weights + 2 * taps.pitch)
+    for tap in range(3, taps.per_output):
+        own_sum, next_sum = _add_tap(own_sum, next_sum, source + tap * step, weights + tap * taps.pitch)
+    return own_sum, next_sum
+
+
+@inlined
+def _add_tap(own_sum: Vector, next_sum: Vector, source: Pointer, weights: Pointer) -> tuple[Vector, Vector]:
+    weight = _weight_vector(weights)
+    return own_sum + multiply_q15(load(source), weight), next_sum + multiply_q15(load(source + BAND_ROWS), weight)
 
 
 @inlined

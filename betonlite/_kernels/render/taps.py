@@ -10,14 +10,17 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..base.integers import round_up
 from ..base.jit import inlined, internal
 from ..base.pointers import Pointer, pointer
+from ..base.vectors import Vector, convert, load, maximum, minimum, splat, store, where_less
 
 # These are the interpolations. The number of each is also its filter's radius, in pixels.
 NEAREST, BILINEAR, BICUBIC = range(3)
 # Each tap rounds to 1/64 of a level, so far more of them would add up to a visible error.
 MAX_TAPS = 96
 _ONE = 1 << 14  # as a weight
+_OUTPUTS_AT_ONCE = 8  # as many as a vector has int32 lanes
 
 
 class Span(NamedTuple):
@@ -40,13 +43,14 @@ class Axis(NamedTuple):
 class Taps(NamedTuple):
     """The filter for one axis.
 
-    Output i is the sum, over t < per_output, of weights[i * per_output + t] x source[firsts[i] + t].
+    Output i is the sum, over t < per_output, of weights[t * pitch + i] x source[firsts[i] + t].
     """
 
-    firsts: Pointer  # (outputs,) int32
-    # This is (outputs, per_output) int32. Each holds an int16 weight twice, in units of 2^-14, because x86 can fill a
+    firsts: Pointer  # (pitch,) int32
+    # This is (per_output, pitch) int32. Each holds an int16 weight twice, in units of 2^-14, because x86 can fill a
     # vector from 32 bits in memory for free.
     weights: Pointer
+    pitch: int  # This is the number of outputs, rounded up to whole vectors.
     per_output: int
     start: int  # No tap reads outside source[start:stop].
     stop: int
@@ -64,8 +68,8 @@ def tap_count(interpolation: int, axis: Axis) -> int:
 @inlined
 def taps_bytes(count: int, size: int) -> int:
     """Return bytes enough for `resampling_taps` of `size` outputs and `count` taps, or for `chroma_taps` of those."""
-    # Each output has an entry in `firsts`, and chroma may have two more taps. The extra output holds running sums.
-    return 4 * (size + 1) * (count + 3)
+    # Each output has an entry in `firsts`, and chroma may have two more taps.
+    return 4 * round_up(size, _OUTPUTS_AT_ONCE) * (count + 3)
 
 
 @inlined
@@ -75,9 +79,9 @@ def _radius(interpolation: int, length: int, size: int) -> float:
 
 
 @inlined
-def _pack_weight(weight: int) -> int:
-    """Put an int16 in both halves of an int32. Shifting right by 16 gets it back."""
-    return (weight & 0xFFFF) * 0x10001
+def _pack_weights(weights: Vector) -> Vector:
+    """Put an int16 in both halves of each int32. Shifting right by 16 gets it back."""
+    return (weights & 0xFFFF) | (weights << 16)
 
 
 @internal
@@ -86,54 +90,65 @@ def resampling_taps(interpolation: int, axis: Axis, memory: Pointer) -> Taps:
     start, length, size, shown, readable = axis
     count = tap_count(interpolation, axis)
     scale = length / size
-    outputs = shown.stop - shown.start
+    pitch = round_up(shown.stop - shown.start, _OUTPUTS_AT_ONCE)
     firsts = pointer(memory, np.int32)
-    weights = firsts + outputs
+    weights = firsts + pitch
+    taps = Taps(firsts, weights, pitch, count, readable.start, readable.stop)
     # At the ends the taps slide inwards, so that all `count` of them can be read.
     lowest = readable.start - start
     highest = readable.stop - start - count
     if count == 1:
         centre = scale / 2
-        for output in range(-shown.start, outputs):
+        for output in range(-shown.start, pitch):
             if output >= 0:
-                firsts[output] = start + min(max(int(centre), lowest), highest)
-                weights[output] = _pack_weight(_ONE)
+                firsts[output] = start + min(max(np.int64(centre), lowest), highest)
+                weights[output] = _ONE | (_ONE << 16)
             centre += scale  # Pillow adds rather than multiplies, which decides how ties fall.
-        return Taps(firsts, weights, count, readable.start, readable.stop)
+        return taps
 
-    running_sums = pointer(weights + outputs * count, np.float32)
+    # Places in the source need float64. The first tap's offset from the centre is small, so float32 does from there on.
+    offsets = pointer(weights, np.float32)
     radius = _radius(interpolation, length, size)
     step = 1 / max(scale, 1.0)  # from one source value to the next, in the filter's own units
-    for output in range(outputs):
-        centre = (shown.start + output + 0.5) * scale
-        first = min(max(int(centre - radius + 0.5), lowest), highest)
-        offset = (first + 0.5 - centre) * step
-        total = 0.0
-        for tap in range(count):
-            x = abs(offset)
-            if interpolation == BILINEAR:
-                total += max(1 - x, 0.0)
-            elif x < 1:  # These two pieces are Keys' cubic, with a = -0.5.
-                total += (1.5 * x - 2.5) * x * x + 1
-            elif x < 2:
-                total += ((2.5 - 0.5 * x) * x - 4) * x + 2
-            running_sums[tap] = total
-            offset += step
+    for output in range(pitch):
+        centre = (min(shown.start + output, shown.stop - 1) + 0.5) * scale
+        first = min(max(np.int64(centre - radius + 0.5), lowest), highest)
         firsts[output] = start + first
-        _quantise(running_sums, count, weights + output * count)
-    return Taps(firsts, weights, count, readable.start, readable.stop)
+        offsets[output] = (first + 0.5 - centre) * step
+    for output in range(0, pitch, _OUTPUTS_AT_ONCE):
+        _fill_weights(interpolation, load(offsets + output), step, count, weights + output, pitch)
+    return taps
 
 
 @inlined
-def _quantise(running_sums: Pointer, count: int, weights: Pointer) -> None:
-    """Turn float32 running sums into weights. Rounding the sums, and not the weights, makes those add up to one."""
-    scale = np.float32(_ONE) / running_sums[count - 1]
-    previous = 0
+def _fill_weights(interpolation: int, offsets: Vector, step: float, count: int, weights: Pointer, pitch: int) -> None:
+    """Write all taps of eight outputs. Rounding the running sums, and not the weights, makes those add up to one."""
+    running_sums = pointer(weights, np.float32)
+    total = splat(np.float32(0))
     for tap in range(count):
-        # `int` rounds towards zero, so a sum that may be negative is first raised by _ONE.
-        rounded = int(running_sums[tap] * scale + np.float32(_ONE + 0.5)) - _ONE
-        weights[tap] = _pack_weight(rounded - previous)
+        total = total + _filter(interpolation, offsets + tap * step)
+        store(running_sums + tap * pitch, total)
+    scale = splat(np.float32(_ONE)) / total
+    previous = splat(np.int32(0))
+    for tap in range(count):
+        # `convert` rounds towards zero, so a sum that may be negative is first raised by _ONE.
+        rounded = convert(load(running_sums + tap * pitch) * scale + (_ONE + 0.5)) - _ONE
+        store(weights + tap * pitch, _pack_weights(rounded - previous))
         previous = rounded
+
+
+@inlined
+def _filter(interpolation: int, offsets: Vector) -> Vector:
+    """Return the filter's values at these offsets from its centre."""
+    zero = splat(np.float32(0))
+    one = splat(np.float32(1))
+    x = maximum(offsets, zero - offsets)
+    if interpolation == BILINEAR:
+        return maximum(one - x, zero)
+    # These two pieces are Keys' cubic, with a = -0.5.
+    inner = (x * 1.5 - 2.5) * x * x + 1
+    outer = ((x * -0.5 + 2.5) * x - 4) * x + 2
+    return where_less(x, one, inner, where_less(x, one + one, outer, zero))
 
 
 @inlined
@@ -146,37 +161,36 @@ def chroma_span(luma: Span, image_side: int) -> Span:
 
 
 @internal
-def chroma_taps(luma: Taps, size: int, image_side: int, memory: Pointer) -> Taps:
-    """Return the taps that resize half-size chroma to `size` values. `memory` has `taps_bytes`.
+def chroma_taps(luma: Taps, image_side: int, memory: Pointer) -> Taps:
+    """Return the taps that resize half-size chroma to the same outputs as `luma`. `memory` has `taps_bytes`.
 
     libjpeg upsamples chroma by mixing the two nearest values 3:1. These taps are that, followed by `luma`, merged into
     one filter. `image_side` is the whole image's extent along this axis.
     """
     start, stop = chroma_span(Span(luma.start, luma.stop), image_side)
-    luma_count = luma.per_output
-    count = min(luma_count // 2 + 2, stop - start)
+    count = min(luma.per_output // 2 + 2, stop - start)
+    pitch = luma.pitch
     firsts = pointer(memory, np.int32)
-    weights = firsts + size
-    for output in range(size):
-        luma_first = luma.firsts[output]
-        luma_weights = luma.weights + output * luma_count
-        first = min(max((luma_first - 1) >> 1, start), stop - count)
-        firsts[output] = first
+    weights = firsts + pitch
+    zero = splat(np.int32(0))
+    for output in range(0, pitch, _OUTPUTS_AT_ONCE):
+        luma_first = load(luma.firsts + output)
+        first = minimum(maximum((luma_first - 1) >> 1, zero + start), zero + (stop - count))
+        store(firsts + output, first)
         # Upsampled value p lies between chroma value (p - 1) >> 1 and the next. So the running sum of the weights up to
-        # chroma value j takes all the weight of each p <= 2j, three quarters of 2j + 1, and a quarter of 2j + 2.
-        whole_taps = 0
-        whole_sum = 0
-        previous = 0
-        for tap in range(count):
-            near_tap = 2 * (first + tap) + 1 - luma_first  # the luma tap that reads 2j + 1
-            far_tap = near_tap + 1
-            while whole_taps < min(near_tap, luma_count):
-                whole_sum += luma_weights[whole_taps] >> 16
-                whole_taps += 1
-            near = (luma_weights[near_tap] >> 16) if 0 <= near_tap < luma_count else 0
-            far = (luma_weights[far_tap] >> 16) if 0 <= far_tap < luma_count else 0
-            partial_sum = (3 * near + far + 2) >> 2
-            running_sum = (whole_sum + partial_sum) if tap < count - 1 else _ONE  # The last tap takes all that is left.
-            weights[output * count + tap] = _pack_weight(running_sum - previous)
+        # chroma value j takes all the weight of each p <= 2j, three quarters of 2j + 1, and a quarter of 2j + 2. That
+        # is 4j - 2p + 5 quarters, held between none and four.
+        previous = zero
+        for tap in range(count - 1):
+            quarters = ((first + tap) << 2) - (luma_first << 1) + 5
+            total = zero + 2  # This rounds the division by four.
+            for luma_tap in range(luma.per_output):
+                luma_weights = load(luma.weights + (luma_tap * pitch + output)) >> 16
+                total = total + luma_weights * minimum(maximum(quarters, zero), zero + 4)
+                quarters = quarters - 2
+            running_sum = total >> 2
+            store(weights + (tap * pitch + output), _pack_weights(running_sum - previous))
             previous = running_sum
-    return Taps(firsts, weights, count, start, stop)
+        # The last tap takes all that is left.
+        store(weights + ((count - 1) * pitch + output), _pack_weights(zero + _ONE - previous))
+    return Taps(firsts, weights, pitch, count, start, stop)

@@ -1,0 +1,133 @@
+"""Build the step tables, with which the decoder takes several short symbols in one look-up.
+
+A *step* is the symbols whose codes all lie within a table's index. All but the last are *leading* symbols. Those lie
+there with their magnitudes too, so the table holds their coefficients ready. An entry is eight bytes:
+
+    bytes 0 to 3   the next LEADING_COEFFICIENTS coefficients as int8, with zero for any that no leading symbol gives
+    bytes 4 to 7   an entry as table_entries.py describes, for all the step's symbols. Its value is the last one's.
+
+If even the first symbol does not fit, the advance is SLOW_STEP, and the bias is the offset of the fast table to use.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+
+from ..base.jit import inlined, internal
+from ..base.pointers import Pointer, Record, start_of
+from ..base.vectors import splat, store
+from .state import BLOCK_SIZE, FINISHED, TABLES_OF_A_KIND, step_table_at
+from .table_entries import BIAS_SHIFT, FAST_BITS, SLOW, advance_of, length_of
+
+LEADING_COEFFICIENTS = 4
+LENGTH_AT, ADVANCE_AT, BIAS_AT = 4, 5, 6  # in bytes
+SLOW_STEP = SLOW >> 8
+# Four steps of this many bits fit into one load from the stream.
+LONGEST_STEP = 14
+
+# These are the bits of each kind of table's index. More bits take in more symbols, but crowd the first-level cache.
+import os
+
+_LUMA_BITS, _CHROMA_BITS, _SINGLE_BITS = map(int, os.environ.get("BITS", "11,10,8").split(","))
+
+_ENTRY_SHIFT = 8 * LENGTH_AT
+_SHORTEST_SYMBOL = 2  # bits; nearly no table has a shorter one
+
+
+@internal
+def assign_step_tables(state: Record) -> None:
+    """Build what step tables the JPEG lacks, and fill `state.table_at_cursor` with them.
+
+    That spares the hot loop from knowing which block or coefficient it is on.
+    """
+    frame = state.frame
+    mcu_size = BLOCK_SIZE * frame.blocks_per_mcu
+    # Every run ends with the last block of an MCU, so that is where the assignment starts.
+    end = start_of(state.table_at_cursor) + FINISHED
+    for place in range(frame.blocks_per_mcu):
+        block = state.mcu_blocks[place]
+        dc_number = block.dc_table >> FAST_BITS
+        ac_number = block.ac_table >> FAST_BITS
+        ac_bits = _LUMA_BITS if block.component == 0 else _CHROMA_BITS
+        dc_table = _step_table(state, dc_number, dc_number, _SINGLE_BITS, 0)
+        ac_table = _step_table(state, ac_number, ac_number, ac_bits, LEADING_COEFFICIENTS)
+        # A leading symbol that filled the last coefficient would end the block, and then a DC symbol would follow.
+        # So the end of a block is decoded one symbol at a time.
+        ending_table = _step_table(state, ac_number + TABLES_OF_A_KIND, ac_number, _SINGLE_BITS, 0)
+        for mcus in range(1, frame.mcus_per_segment + 1):
+            tables = end + (BLOCK_SIZE * place - mcus * mcu_size)
+            for at in range(0, BLOCK_SIZE, 16):
+                store(tables + at, splat(np.uint16(ac_table)))
+            tables[0] = dc_table
+            for at in range(BLOCK_SIZE - LEADING_COEFFICIENTS, BLOCK_SIZE):
+                tables[at] = ending_table
+
+
+@inlined
+def _step_table(state: Record, slot: int, number: int, bits: int, most_leading: int) -> int:
+    """Return what `step_table_at` does for a slot, after building it from Huffman table `number` if it is empty."""
+    bits_of_slot = start_of(state.step_table_bits)
+    if bits_of_slot[slot] == 0:
+        bits_of_slot[slot] = bits
+        _build(state, start_of(state.step_tables) + step_table_at(slot, bits), number, bits, most_leading)
+    return step_table_at(slot, bits_of_slot[slot])
+
+
+@internal
+def _build(state: Record, steps: Pointer, number: int, bits: int, most_leading: int) -> None:
+    """Fill 2^bits `steps`. Their leading symbols may cover up to `most_leading` coefficients."""
+    fast_table = number << FAST_BITS
+    fast = start_of(state.fast_tables) + fast_table
+    slow_step = ((fast_table << BIAS_SHIFT) | SLOW) << _ENTRY_SHIFT
+
+    # Each pending item stands for the indexes that start with certain leading symbols. It is laid out as an entry, with
+    # those symbols' bits in place of the bias. The first has no symbols, so it stands for the whole table.
+    pending = start_of(state.pending_steps)
+    pending[0] = 0
+    pending_count = 1
+    while pending_count:
+        pending_count -= 1
+        leading = pending[pending_count]
+        prefix = leading >> (_ENTRY_SHIFT + BIAS_SHIFT)
+        leading -= prefix << (_ENTRY_SHIFT + BIAS_SHIFT)
+        spare_bits = bits - length_of(leading >> _ENTRY_SHIFT)
+        index = start = prefix << spare_bits
+        stop = start + (1 << spare_bits)
+        unknown_bits = FAST_BITS - spare_bits
+        while index < stop:
+            # The symbol is known if the bits beyond the index make no difference. Codes only get longer from here on.
+            lowest = (index - start) << unknown_bits
+            symbol = fast[lowest]
+            if (symbol & SLOW) or symbol != fast[lowest + (1 << unknown_bits) - 1]:
+                break
+            # The bias has to take the leading symbols' bits off too.
+            entry = symbol + (leading >> _ENTRY_SHIFT) - (prefix << (length_of(symbol) + BIAS_SHIFT))
+            step = (entry << _ENTRY_SHIFT) | (leading & 0xFFFFFFFF)
+            length = length_of(entry)
+            if length > bits:
+                if length <= LONGEST_STEP:
+                    steps[index] = step
+                elif leading == 0:
+                    steps[index] = slow_step
+                index += 1
+                continue
+
+            own_bits = index >> (bits - length)
+            value = np.int16(own_bits + (entry >> BIAS_SHIFT))
+            advance = advance_of(entry)
+            if length <= bits - _SHORTEST_SYMBOL and advance <= most_leading and -128 <= value < 128:
+                totals = (own_bits << BIAS_SHIFT) | (entry & 0xFFFF)
+                coefficients = (leading & 0xFFFFFFFF) | ((value & 0xFF) << (8 * (advance - 1)))
+                pending[pending_count] = (totals << _ENTRY_SHIFT) | coefficients
+                pending_count += 1
+            next_index = index + (1 << (bits - length))
+            _fill(steps, index, next_index, step)
+            index = next_index
+        if leading == 0:
+            _fill(steps, index, stop, slow_step)
+
+
+@inlined
+def _fill(steps: Pointer, start: int, stop: int, step: int) -> None:
+    for at in range(start, stop):
+        steps[at] = step
