@@ -28,10 +28,12 @@ class Fusion:
         add_to_recipe: Returns the recipe with this stage's part filled in. It is None if the stage's output spec
             says all that the stage does, as for a change of layout.
         is_worth_a_new_recipe: Whether fusing is so much faster that finished pixels should be rendered once more.
+        is_edit: Whether it adds an `Edit`, and so can fuse only into a recipe that has `edits`.
     """
 
     add_to_recipe: Callable[[Recipe, Context], Recipe] | None = None
     is_worth_a_new_recipe: bool = False
+    is_edit: bool = False
 
 
 @dataclass(frozen=True)

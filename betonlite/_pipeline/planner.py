@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from .._kernels.augment.edits import edit_images
 from .._kernels.base.keyed import fill_uniform
 from .._render.target import HOST, RenderTarget
 from .._runtime.buffers import BufferPool
@@ -19,7 +20,7 @@ from .context import Context
 from .hand_over import HandOver, hand_over_of_target
 from .plan import PipelinePlan, Role, Step
 from .ragged import RaggedSpec, copy_of
-from .rendering import can_make_recipe, make_recipe, plan_render
+from .rendering import can_edit, can_make_recipe, make_recipe, plan_render
 from .running import start_branch
 from .spec import Spec
 from .stage import (
@@ -64,6 +65,7 @@ class _PlannedRender:
 
     target: RenderTarget
     label: str
+    takes_edits: bool
     waits_for_other_views: bool = False
 
 
@@ -143,7 +145,9 @@ class _Planner:
         _load(plan)
         render = None
         if plan.render_target is not None:
-            render = _PlannedRender(plan.render_target, label, waits_for_other_views=self._count_views() > 1)
+            # Views share a decode, and images that take edits are raw.
+            waits = not plan.takes_edits and self._count_views() > 1
+            render = _PlannedRender(plan.render_target, label, plan.takes_edits, waits_for_other_views=waits)
         steps.append(self._step(pipeline.decoder, plan, Role.FUSES if render else Role.RUNS, plan.run, label))
         return _State(pipeline, 0, plan.output, render, plan.is_borrowed)
 
@@ -186,9 +190,11 @@ class _Planner:
                 )
             plan = stage._plan(state.spec, self.source)
 
-        if plan.fusion is None:
+        takes_edits = state.render is not None and state.render.takes_edits
+        if plan.fusion is None or (plan.fusion.is_edit and not takes_edits):
             state = self._add_render(steps, state)
-        elif state.render is None and plan.fusion.is_worth_a_new_recipe and can_make_recipe(state.spec):
+        wants_a_recipe = plan.fusion is not None and plan.fusion.is_worth_a_new_recipe
+        if state.render is None and wants_a_recipe and can_make_recipe(state.spec):
             state = self._add_new_recipe(steps, state, label)
 
         if plan.fusion is not None and state.render is not None:
@@ -215,14 +221,20 @@ class _Planner:
 
     def _add_new_recipe(self, steps: list[Step], state: _State, label: str) -> _State:
         pool = self.pools.of("new recipe", state.branch_point)
-        steps.append(Step("take the pixels as a new source", Role.FUSES, make_recipe, state.spec, label, pool))
-        return replace(state, render=_PlannedRender(HOST, label))
+        takes_edits = can_edit(state.spec)
+        run = functools.partial(make_recipe, takes_edits=takes_edits)
+        steps.append(Step("take the pixels as a new source", Role.FUSES, run, state.spec, label, pool))
+        return replace(state, render=_PlannedRender(HOST, label, takes_edits))
 
     def _add_render(self, steps: list[Step], state: _State) -> _State:
         """Render the batch, if it is still a recipe."""
         if state.render is None:
             return state
         target = state.render.target
+        if state.render.takes_edits:  # Such a render needs no image decoder, which is slow to compile.
+            edit_images.load()
+        else:
+            target.load()
         run = plan_render(target, state.spec, state.render.waits_for_other_views)
         subject = target.description
         if state.render.waits_for_other_views:

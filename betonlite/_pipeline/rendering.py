@@ -9,7 +9,7 @@ import numpy as np
 import torch
 
 from .._render.images import InMemoryImages
-from .._render.recipe import Recipe
+from .._render.recipe import Recipe, is_small_enough_to_edit
 from .._render.renderer import Renderer
 from .._render.target import BatchFormat, Destination, RenderTarget
 from .context import Context
@@ -27,7 +27,6 @@ class Unrendered(NamedTuple):
 
 def plan_render(target: RenderTarget, spec: Spec, waits_for_other_views: bool) -> Callable[[Recipe, Context], Any]:
     """Return the step that renders a recipe as `spec` describes. If it waits, it returns `Unrendered` instead."""
-    target.load()
     is_tensor = isinstance(spec.dtype, torch.dtype)
     batch_format = BatchFormat(spec.image_shape, torch_dtype(spec.dtype), is_tensor, spec.channels_first)
 
@@ -47,7 +46,14 @@ def can_make_recipe(spec: Spec) -> bool:
     return is_rgb and spec.device is None and spec.dtype in (torch.uint8, np.dtype(np.uint8))
 
 
-def make_recipe(batch: Any, context: Context) -> Recipe:
+def can_edit(spec: Spec) -> bool:
+    """Whether a batch is small RGB images of uint8 on the host, in either layout, to which an `Edit` can be made."""
+    height, width, channels = spec.image_shape
+    is_rgb_bytes = channels == 3 and spec.dtype in (torch.uint8, np.dtype(np.uint8))
+    return is_rgb_bytes and spec.device is None and is_small_enough_to_edit(height, width)
+
+
+def make_recipe(batch: Any, context: Context, takes_edits: bool = False) -> Recipe:
     """Return the recipe that copies a batch of (B, H, W, 3) uint8, so that stages can fuse once more."""
     pixels = np.ascontiguousarray(batch.numpy() if isinstance(batch, torch.Tensor) else batch)
     count, height, width, _channels = pixels.shape
@@ -57,4 +63,5 @@ def make_recipe(batch: Any, context: Context) -> Recipe:
         boxes=whole_windows((height, width), count),
         interpolation="nearest",
         flips=np.zeros(count, bool),
+        edits=() if takes_edits else None,
     )

@@ -43,6 +43,7 @@ class StagePlan:
         fusion: How the renderer can do this stage's work instead of `run`, if it can.
         upload: Given if `run` sends a host batch to a device on a stream of its own.
         render_target: For a decoder that returns a recipe, where that is to be rendered.
+        takes_edits: For such a decoder, whether its recipes have `edits`.
         is_borrowed: For a decoder, whether its batch is memory that must not be written to.
     """
 
@@ -56,6 +57,7 @@ class StagePlan:
     fusion: Fusion | None = None
     upload: Upload | None = None
     render_target: RenderTarget | None = None
+    takes_edits: bool = False
     is_borrowed: bool = False
 
 

@@ -23,6 +23,7 @@ from .._kernels.render.batch import render_jobs
 from .._kernels.render.canvas import DECLINED, DONE, JOB
 from .._runtime.parallel import ParallelFor
 from .._util.pillow import crop
+from .editing import copy_with_edits
 from .huge import HUGE_PIXELS, resize_in_strips
 from .jobs import locate_images, place_boxes, whole_boxes
 from .placement import padded, resize_shown
@@ -83,7 +84,11 @@ class CpuRenderer(Renderer):
     """The renderer that fills whole batches in host memory. It declines no image."""
 
     def render(self, views: Sequence[View], parallel_for: ParallelFor) -> Numbers:
-        render_on_cpu(views, parallel_for)
+        if views[0].recipe.edits is None:
+            render_on_cpu(views, parallel_for)
+        else:
+            for view in views:
+                copy_with_edits(view, _pack_output(view), parallel_for)
         return NONE_DECLINED
 
 

@@ -20,11 +20,23 @@ from .._format.column import Column, Ids, ImageShapes
 from .._kernels.render.canvas import JOB
 from .._storage.storage import Storage
 from .._util.pillow import to_rgb
-from .jobs import locate_images
+from .jobs import locate_images, survey_images
 from .strips import TakeStrip, strips_of_image, strips_of_raw
 
 # An Opener opens an encoded image by its number. An error within its `with` block becomes a SampleError.
 Opener = Callable[[int], AbstractContextManager[Image.Image]]
+
+
+class Survey(NamedTuple):
+    """What some images have in common.
+
+    Attributes:
+        first_of_another_size: The position among them of the first whose size is not the first image's, if one is not.
+        are_raw_of_one_size: Whether there is no such image, and no JPEG either.
+    """
+
+    first_of_another_size: int | None
+    are_raw_of_one_size: bool
 
 
 class Images(abc.ABC):
@@ -56,6 +68,12 @@ class Images(abc.ABC):
     @abc.abstractmethod
     def shapes(self, ids: Ids) -> ImageShapes:
         """Return each image's height and width, and whether it is a JPEG. The images need not have been fetched."""
+
+    def survey(self, ids: Ids) -> Survey:
+        """Compare the images, which need not have been fetched. They may be all those of an epoch."""
+        heights, widths, is_jpeg = self.shapes(ids)
+        differs = (heights != heights[:1]) | (widths != widths[:1])
+        return Survey(int(differs.argmax()), False) if differs.any() else Survey(None, not is_jpeg.any())
 
     @abc.abstractmethod
     def locate(self, ids: Ids) -> NDArray[Any]:
@@ -102,6 +120,11 @@ class StoredImages(Images):
 
     def shapes(self, ids: Ids) -> ImageShapes:
         return self._column.image_shapes(ids)
+
+    def survey(self, ids: Ids) -> Survey:
+        """This runs at every iter(), where NumPy would take as long as to load a tenth of an epoch of tiny images."""
+        position, are_raw = survey_images(self._column.tables_for(ids).cells, ids)
+        return Survey(None if position < 0 else position, are_raw)
 
     def locate(self, ids: Ids) -> NDArray[Any]:
         """Return the images' JOBs. Nothing has been fetched yet, so each address is an offset in the storage."""

@@ -45,6 +45,22 @@ def locate_images(cells: Any, seek_entries: Any, ids: Any, base_address: int, jo
         job.index_size = seek_entry.index_size
 
 
+@kernel(_table_of(IMAGE_CELL), _IDS, nogil=False)
+def survey_images(cells: Any, ids: Any) -> tuple[int, bool]:
+    """Return where in `ids` the first image stands whose size is not the first's, or else -1, and whether all are raw.
+
+    The second answer holds only if the first is -1.
+    """
+    are_raw = True
+    for number in range(len(ids)):
+        first = cells[ids[0]]
+        cell = cells[ids[number]]
+        if cell.height != first.height or cell.width != first.width:
+            return number, False
+        are_raw &= cell.mode != JPEG_MODE
+    return -1, are_raw
+
+
 @kernel(_JOBS, _BOXES, nogil=False)
 def whole_boxes(jobs: Any, boxes: Any) -> None:
     """Fill (B, 4) `boxes` with the box that covers all of each job's image."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -23,6 +23,33 @@ ELEMENTS = {
 }
 
 
+# The two copies of an image that `edit_images` works on must fit into a core's own cache.
+_MOST_EDITED_PIXELS = 256 * 256
+_NO_FILL = np.zeros(0, np.uint8)
+
+
+def is_small_enough_to_edit(height: int, width: int) -> bool:
+    return 0 < height * width <= _MOST_EDITED_PIXELS
+
+
+class Edit(NamedTuple):
+    """One stage's flip, crop or box, for each image of a batch.
+
+    Attributes:
+        kind: One of the kinds in `_kernels/augment/edits.py`, which says what its `choices` are.
+        size: The (height, width) of the images that it is given.
+        choices: What was drawn for each image, as a contiguous array.
+        fill: The bytes of one row of the result in the fill colour, for a window or a box.
+        padding_mode: A place in PADDING_MODES, for a window.
+    """
+
+    kind: int
+    size: tuple[int, int]
+    choices: NDArray[Any]
+    fill: NDArray[np.uint8] = _NO_FILL
+    padding_mode: int = 0
+
+
 class Recipe(NamedTuple):
     """What a renderer is to do to each image of a batch: crop, resize, pad, flip, and then normalise.
 
@@ -34,6 +61,8 @@ class Recipe(NamedTuple):
         flips: (B,) bool, for whether each image is mirrored.
         means, scales: (3,) or (1,) float32. A float result is (level - mean) x scale.
         placement: Where each image lies in its output. Without one, each box is resized to fill that.
+        edits: These take the place of `boxes` and `flips`, and are made in turn. A recipe has them, if only an empty
+            tuple, where the CPU is to copy whole raw images of one size that `is_small_enough_to_edit`.
     """
 
     images: Images
@@ -44,9 +73,14 @@ class Recipe(NamedTuple):
     means: NDArray[np.float32] | None = None
     scales: NDArray[np.float32] | None = None
     placement: Placement | None = None
+    edits: tuple[Edit, ...] | None = None
+
+    def with_edits(self, *edits: Edit) -> Recipe:
+        """Return the recipe with further edits. It must be one that has `edits`."""
+        return Recipe(*self[:-1], (*(self.edits or ()), *edits))  # type: ignore[call-arg]
 
     def select(self, numbers: NDArray[np.intp]) -> Recipe:
-        """Return the recipe for some images of the batch."""
+        """Return the recipe for some images of the batch. It must have no `edits`."""
         placement = None if self.placement is None else self.placement.select(numbers)
         return self._replace(
             ids=self.ids[numbers], boxes=self.boxes[numbers], flips=self.flips[numbers], placement=placement

@@ -21,7 +21,7 @@ from .._pipeline.spec import Spec
 from .._pipeline.stage import BranchPoint, RecipeDecoder, Source, StagePlan
 from .._render.images import Images
 from .._render.jobs import locate_images, whole_boxes
-from .._render.recipe import INTERPOLATIONS, Recipe
+from .._render.recipe import INTERPOLATIONS, Recipe, is_small_enough_to_edit
 from .._render.target import HOST
 from .._util import checks
 from ..cuda._devices import check_device, cpu_or_cuda
@@ -88,6 +88,9 @@ class _ImageDecoder(RecipeDecoder):
         gpu = self._gpu_options(images, source)
         size = _ANY_SIZE if gpu is None and self._yields_any_size(source) else self._output_size(source)
         interpolation = self._resize_filter()
+        may_take_edits = gpu is None and self._keeps_whole_images and is_small_enough_to_edit(*size)
+        takes_edits = may_take_edits and images.survey(source.indices).are_raw_of_one_size
+        edits = () if takes_edits else None
 
         def run(_: None, context: Context) -> Recipe:
             data = context.batch.data
@@ -95,14 +98,15 @@ class _ImageDecoder(RecipeDecoder):
             at_hand = images.read_through(data) if gpu else images.fetch(context.ids, data)
             boxes = np.empty((len(context.ids), 4), np.int64)
             whole_boxes(at_hand.locate(context.ids), boxes)
-            whole = Recipe(at_hand, context.ids, boxes, interpolation, np.zeros(len(boxes), bool))
+            whole = Recipe(at_hand, context.ids, boxes, interpolation, np.zeros(len(boxes), bool), edits=edits)
             recipe, context.batch.shared[geometry_key(context.key)] = self._draw(whole, size, context)
             return recipe
 
         if gpu is None:
             # Images of several sizes make no batch, so the next stage takes the recipe as it is.
             target = None if size == _ANY_SIZE else HOST
-            return StagePlan(Spec((*size, 3), np.dtype(np.uint8)), run, self._kernel_loaders, render_target=target)
+            output = Spec((*size, 3), np.dtype(np.uint8))
+            return StagePlan(output, run, self._kernel_loaders, render_target=target, takes_edits=takes_edits)
         renderers = source.device_renderers
         target = renderers.target_for(source.output, source.field, gpu, images, source.indices, source.batch_size)
         return StagePlan(
@@ -148,16 +152,17 @@ class SimpleRGBImageDecoder(_ImageDecoder):
             return False
         if source.branches_at(BranchPoint(source.output, 0)):  # A branch from the decoder needs a batch.
             return False
-        heights, widths, _is_jpeg = cast(Images, source.images).shapes(source.indices)
-        return bool(((heights != heights[:1]) | (widths != widths[:1])).any())
+        return cast(Images, source.images).survey(source.indices).first_of_another_size is not None
 
     def _output_size(self, source: Source) -> Size:
-        heights, widths, _is_jpeg = cast(Images, source.images).shapes(source.indices)
-        if not len(heights):
+        if not len(source.indices):
             return 1, 1
-        differs = (heights != heights[0]) | (widths != widths[0])
-        if differs.any():
-            sizes = (f"sample {source.indices[at]} is {widths[at]}x{heights[at]}" for at in (0, differs.argmax()))
+        images = cast(Images, source.images)
+        other = images.survey(source.indices).first_of_another_size
+        ids = source.indices[[0, other or 0]]
+        heights, widths, _is_jpeg = images.shapes(ids)
+        if other is not None:
+            sizes = (f"sample {ids[at]} is {widths[at]}x{heights[at]}" for at in range(2))
             raise MixedSizesError(
                 f"{source.where}: SimpleRGBImageDecoder needs images of one "
                 f"size, but {' and '.join(sizes)}. Start its pipeline with RandomResizedCropRGBImageDecoder, "

@@ -10,15 +10,17 @@ import torch
 from numpy.typing import ArrayLike, NDArray
 
 from .._format.records import MAX_SIDE
+from .._kernels.augment.edits import TAKE_WINDOW
 from .._kernels.augment.regions import PADDING_MODES, take_windows
 from .._kernels.render.crops import random_resized_boxes
-from .._pipeline.abilities import GeometryPlan, HasGeometry
+from .._pipeline.abilities import Fusion, GeometryPlan, HasGeometry
 from .._pipeline.context import Context
 from .._pipeline.geometry import COLUMNS, ROWS, Geometry, Size, nearest_pixels, whole_windows
-from .._pipeline.rendering import make_recipe
+from .._pipeline.rendering import can_edit, make_recipe
 from .._pipeline.spec import Spec, torch_dtype
 from .._pipeline.stage import Source, StagePlan, Transform
 from .._render.cpu import load_renderer, render_on_cpu
+from .._render.recipe import Edit, Recipe
 from .._render.renderer import View
 from .._util import checks
 from ._batches import (
@@ -33,6 +35,7 @@ from ._batches import (
     rows_of_bytes,
     with_image_shape,
 )
+from ._windows import plan_random_windows
 
 _ATTEMPTS = 10  # torchvision tries as many boxes before it takes the centre.
 
@@ -48,14 +51,12 @@ class _Padding(NamedTuple):
 
 def _plan_padded_crop(image_size: Size, size: Size, padding: _Padding, mode: str) -> GeometryPlan:
     """Plan a random window of `size`, in images of `image_size` that are padded first."""
-    before = np.array([padding.top, padding.left])
-    padded_size = before + image_size + (padding.bottom, padding.right)
-    start_choices = padded_size - size + 1
+    height, width = image_size
+    padded_size = (padding.top + height + padding.bottom, padding.left + width + padding.right)
+    draw_windows = plan_random_windows(size, padded_size, origin=(-padding.top, -padding.left))
 
     def draw(context: Context) -> Geometry:
-        windows = whole_windows(size, len(context.ids))
-        windows[:, :2] = (context.uniform(2) * start_choices).astype(np.int64) - before
-        return Geometry(windows, size, padding_mode=mode)
+        return Geometry(draw_windows(context), size, padding_mode=mode)
 
     return GeometryPlan(size, draw, mode if any(padding) else None)
 
@@ -85,7 +86,15 @@ class _PaddedCrop(Transform, HasGeometry):
             context.parallel_for(work, crops.nbytes)
             return from_rows(crops, output)
 
-        return StagePlan(output, run, load=[take_windows.load])
+        def add_to_recipe(recipe: Recipe, context: Context) -> Recipe:
+            geometry = geometry_plan.draw(context)
+            mode = PADDING_MODES.index(geometry.padding_mode)
+            return recipe.with_edits(Edit(TAKE_WINDOW, (height, width), geometry.windows, fill_row, mode))
+
+        # A pass of its own would fill a new batch too, so a new recipe costs nothing, and lets later stages fuse.
+        fusion = Fusion(add_to_recipe, is_worth_a_new_recipe=True, is_edit=True)
+        can_fuse = can_edit(spec) and can_edit(output)
+        return StagePlan(output, run, load=[take_windows.load], fusion=fusion if can_fuse else None)
 
 
 def _crop_with_torch(batch: Any, spec: Spec, output: Spec, geometry: Geometry, colour: torch.Tensor) -> Any:

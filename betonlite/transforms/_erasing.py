@@ -9,10 +9,14 @@ import numpy as np
 import torch
 from numpy.typing import ArrayLike, NDArray
 
+from .._kernels.augment.edits import FILL_BOX
 from .._kernels.augment.regions import NOISE_BITS, fill_boxes, fill_boxes_with_noise
+from .._pipeline.abilities import Fusion
 from .._pipeline.context import Context
+from .._pipeline.rendering import can_edit
 from .._pipeline.spec import Spec, torch_dtype
 from .._pipeline.stage import Source, StagePlan, Transform
+from .._render.recipe import Edit, Recipe
 from .._util import checks
 from ..cuda._augmentations import fill_with_noise_on_gpu
 from ..cuda._launch import import_cupy
@@ -28,9 +32,10 @@ from ._batches import (
     rows_of_bytes,
 )
 from ._operations import Draws
+from ._windows import plan_random_windows
 
-# This returns (rounds, B, 4) boxes of top, left, height and width, each inside its image. A round paints one in each.
-_DrawBoxes = Callable[[Context], NDArray[np.int64]]
+# This returns each round's contiguous (B, 4) boxes of top, left, height and width. A round paints one inside each image.
+_DrawBoxes = Callable[[Context], list[NDArray[np.int64]]]
 _Range = tuple[float, float]
 
 _ATTEMPTS = 10  # torchvision tries as many rectangles before it leaves the image alone.
@@ -55,14 +60,8 @@ class Cutout(Transform):
     def _plan(self, spec: Spec, source: Source) -> StagePlan:
         size = spec.image_shape[:2]
         side = checks.integer("crop_size", self.crop_size, 0, min(size))
-        start_choices = np.array(size) - side + 1
-
-        def draw_boxes(context: Context) -> NDArray[np.int64]:
-            boxes = np.full((len(context.ids), 4), side, np.int64)
-            boxes[:, :2] = context.uniform(2) * start_choices
-            return boxes[None]
-
-        return _plan_fill(spec, draw_boxes, self.fill)
+        draw_squares = plan_random_windows((side, side), size)
+        return _plan_fill(spec, lambda context: [draw_squares(context)], self.fill)
 
 
 class RandomErasing(Transform):
@@ -114,12 +113,12 @@ class RandomErasing(Transform):
         size = np.array(spec.image_shape[:2])
         rounds = int(self.max_count)
 
-        def draw_boxes(context: Context) -> NDArray[np.int64]:
+        def draw_boxes(context: Context) -> list[NDArray[np.int64]]:
             draws = _draws_by_round(context, rounds)
             # The first round's chance says whether an image is erased, and the last round's how many times.
             counts = 1 + (draws[-1, :, _CHANCE_DRAW] * rounds).astype(np.int64)
             is_erased = draws[0, :, _CHANCE_DRAW] < self.p
-            return np.stack([draw_round(own, counts, is_erased & (done < counts)) for done, own in enumerate(draws)])
+            return [draw_round(own, counts, is_erased & (done < counts)) for done, own in enumerate(draws)]
 
         def draw_round(draws: Draws, counts: NDArray[np.int64], is_erased: NDArray[np.bool_]) -> NDArray[np.int64]:
             areas = size.prod() * np.interp(draws[:, _FIRST_ATTEMPT::2], (0, 1), scale) / counts[:, None]
@@ -129,7 +128,7 @@ class RandomErasing(Transform):
             # An image takes its first usable attempt. With none, its box is empty.
             sides = attempts[np.arange(len(draws)), is_usable.argmax(1)] * is_usable.any(1)[:, None]
             starts = draws[:, _START_DRAWS] * (size - sides + 1)
-            return np.concatenate([starts, sides], 1).astype(np.int64)
+            return np.concatenate([starts, sides], 1).astype(np.int64, order="C")
 
         if isinstance(self.value, str):
             return _plan_noise(spec, draw_boxes)
@@ -142,7 +141,7 @@ def _draws_by_round(context: Context, rounds: int) -> Draws:
 
 
 def _plan_fill(spec: Spec, draw_boxes: _DrawBoxes, fill: ArrayLike) -> StagePlan:
-    _height, width, _channels = spec.image_shape
+    height, width, _channels = spec.image_shape
     colour = colour_for(fill, spec)
     fill_row = row_of(colour, width)
 
@@ -160,7 +159,11 @@ def _plan_fill(spec: Spec, draw_boxes: _DrawBoxes, fill: ArrayLike) -> StagePlan
             paint(batch, boxes, context)
         return batch
 
-    return StagePlan(spec, run, load=[fill_boxes.load], works_in_place=True)
+    def add_to_recipe(recipe: Recipe, context: Context) -> Recipe:
+        return recipe.with_edits(*[Edit(FILL_BOX, (height, width), boxes, fill_row) for boxes in draw_boxes(context)])
+
+    fusion = Fusion(add_to_recipe, is_edit=True) if can_edit(spec) else None
+    return StagePlan(spec, run, load=[fill_boxes.load], works_in_place=True, fusion=fusion)
 
 
 def _plan_noise(spec: Spec, draw_boxes: _DrawBoxes) -> StagePlan:

@@ -9,13 +9,15 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from .._kernels.augment.edits import MIRROR, TURN_UPSIDE_DOWN
 from .._kernels.augment.regions import turn_upside_down
 from .._pipeline.abilities import Fusion, GeometryPlan, HasGeometry
 from .._pipeline.context import Context
 from .._pipeline.geometry import COLUMNS, ROWS, Geometry, Size, whole_windows
+from .._pipeline.rendering import can_edit
 from .._pipeline.spec import Spec
 from .._pipeline.stage import Source, StagePlan, Transform
-from .._render.recipe import Recipe
+from .._render.recipe import Edit, Recipe
 from .._util import checks
 from ._batches import on_device_of, rows_of_bytes
 
@@ -73,11 +75,14 @@ class RandomHorizontalFlip(_Flip):
         return self.flip_prob
 
     def _plan(self, spec: Spec, source: Source) -> StagePlan:
-        spec.check_image()
-        return StagePlan(spec, self._flip_by_indexing, works_in_place=True, fusion=Fusion(self._add_to_recipe))
+        size = spec.image_shape[:2]
 
-    def _add_to_recipe(self, recipe: Recipe, context: Context) -> Recipe:
-        return recipe._replace(flips=recipe.flips ^ self._choose(context))
+        def add_to_recipe(recipe: Recipe, context: Context) -> Recipe:
+            if recipe.edits is not None:
+                return recipe.with_edits(Edit(MIRROR, size, self._choose(context)))
+            return recipe._replace(flips=recipe.flips ^ self._choose(context))
+
+        return StagePlan(spec, self._flip_by_indexing, works_in_place=True, fusion=Fusion(add_to_recipe))
 
 
 class RandomVerticalFlip(_Flip):
@@ -97,8 +102,13 @@ class RandomVerticalFlip(_Flip):
         return self.p
 
     def _plan(self, spec: Spec, source: Source) -> StagePlan:
-        spec.check_image()
-        return StagePlan(spec, self._run, load=[turn_upside_down.load], works_in_place=True)
+        size = spec.image_shape[:2]
+
+        def add_to_recipe(recipe: Recipe, context: Context) -> Recipe:
+            return recipe.with_edits(Edit(TURN_UPSIDE_DOWN, size, self._choose(context)))
+
+        fusion = Fusion(add_to_recipe, is_edit=True) if can_edit(spec) else None
+        return StagePlan(spec, self._run, load=[turn_upside_down.load], works_in_place=True, fusion=fusion)
 
     def _run(self, batch: Any, context: Context) -> Any:
         rows = rows_of_bytes(batch, context.spec)

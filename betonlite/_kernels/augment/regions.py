@@ -1,6 +1,6 @@
 """Move and fill rectangles in images of any dtype.
 
-These kernels see only bytes. In all of them:
+The kernels that are given images see only bytes. In all of them:
 
 - `images` is contiguous (B, H, W x bytes of a pixel) uint8, and each image is claimed from `counter`.
 - `boxes` is (B, 4) int64: the top row, the first byte in a row, the rows, and the bytes of each. A box lies inside its
@@ -18,7 +18,8 @@ from numba import types
 from ..base.integers import top_bits
 from ..base.jit import inlined, kernel
 from ..base.keyed import hashed
-from ..base.pointers import claim_next, copy_bytes, pointer, start_of
+from ..base.pointers import Pointer, claim_next, copy_bytes, pointer, start_of
+from ..base.vectors import VECTOR_BYTES, load, store
 
 PADDING_MODES = ("constant", "edge", "reflect", "symmetric")
 _CONSTANT, _EDGE, _REFLECT, _SYMMETRIC = range(4)  # A `mode` is a place in PADDING_MODES.
@@ -32,6 +33,18 @@ _TABLE = types.int64[:, ::1]
 _COUNTER = types.int64[::1]
 
 
+@kernel(types.float64[:, ::1], types.int64[::1], _TABLE, nogil=False)
+def place_windows(draws: Any, limits: Any, windows: Any) -> None:
+    """Fill (B, 4) `windows` with the top, left, height and width that (B, 2) uniform `draws` choose.
+
+    `limits` is (6,) int64: the least top and left, how many tops and lefts there are, and the height and width.
+    """
+    for number in range(len(windows)):
+        for axis in range(2):
+            windows[number, axis] = limits[axis] + int(draws[number, axis] * limits[2 + axis])
+            windows[number, 2 + axis] = limits[4 + axis]
+
+
 @kernel(_IMAGES, _IMAGES, _TABLE, types.int64, types.int64, types.uint8[::1], _COUNTER)
 def take_windows(images: Any, windows: Any, corners: Any, pixel_bytes: int, mode: int, fill: Any, counter: Any) -> None:
     """Copy a window out of each image, and pad the part of it that lies outside.
@@ -43,32 +56,68 @@ def take_windows(images: Any, windows: Any, corners: Any, pixel_bytes: int, mode
     _, rows, row_bytes = windows.shape
     number = claim_next(start_of(counter))
     while number < len(images):
+        image = start_of(images) + number * height * pitch
+        window = start_of(windows) + number * rows * row_bytes
         top = corners[number, 0]
         left = corners[number, 1] * pixel_bytes
-        # Of each row of the window, the bytes from `start` up to `stop` lie within the image's width.
-        start = min(max(-left, 0), row_bytes)
-        stop = max(min(pitch - left, row_bytes), start)
-        for y in range(top, top + rows):
-            row = start_of(windows) + (number * rows + y - top) * row_bytes
-            is_inside = 0 <= y < height
-            if mode == _CONSTANT and not is_inside:
-                copy_bytes(row, start_of(fill), row_bytes)
+        take_window(image, height, pitch, window, top, left, rows, row_bytes, pixel_bytes, mode, start_of(fill))
+        number = claim_next(start_of(counter))
+
+
+@inlined
+def take_window(
+    image: Pointer,
+    height: int,
+    pitch: int,
+    window: Pointer,
+    top: int,
+    left: int,
+    rows: int,
+    row_bytes: int,
+    pixel_bytes: int,
+    mode: int,
+    fill: Pointer,
+) -> None:
+    """Fill the (rows, row_bytes) `window` from a (height, pitch) `image`, from row `top` and byte `left` on."""
+    # Of each row of the window, the bytes from `start` up to `stop` lie within the image's width.
+    start = min(max(-left, 0), row_bytes)
+    stop = max(min(pitch - left, row_bytes), start)
+    # Constant padding is written first, and at least a vector of it, since a shorter copy would be a call.
+    padding_stop = min(max(start, VECTOR_BYTES), row_bytes)
+    padding_start = max(min(stop, row_bytes - VECTOR_BYTES), 0)
+    for y in range(top, top + rows):
+        row = window + (y - top) * row_bytes
+        is_inside = 0 <= y < height
+        if mode == _CONSTANT:
+            if not is_inside:
+                copy_row(row, fill, row_bytes)
                 continue
-            source_y = y if is_inside else _padding_source(y, height, mode)
-            source = start_of(images) + (number * height + source_y) * pitch
-            copy_bytes(row + start, source + (left + start), stop - start)
-            if mode == _CONSTANT:
-                if start > 0:
-                    copy_bytes(row, start_of(fill), start)
-                if stop < row_bytes:
-                    copy_bytes(row + stop, start_of(fill), row_bytes - stop)
-                continue
+            if start > 0:
+                copy_row(row, fill, padding_stop)
+            if stop < row_bytes:
+                copy_row(row + padding_start, fill + padding_start, row_bytes - padding_start)
+        source = image + (y if is_inside else _padding_source(y, height, mode)) * pitch
+        copy_row(row + start, source + (left + start), stop - start)
+        if mode != _CONSTANT:
             # One loop pads both ends, by counting through the bytes before `start` and then those from `stop` on.
             for outside in range(0, start + row_bytes - stop, pixel_bytes):
                 at = outside if outside < start else (outside - start + stop)
                 source_x = _padding_source((left + at) // pixel_bytes, pitch // pixel_bytes, mode)
                 copy_bytes(row + at, source + source_x * pixel_bytes, pixel_bytes)
-        number = claim_next(start_of(counter))
+
+
+@inlined
+def copy_row(destination: Pointer, source: Pointer, count: int) -> None:
+    """Copy `count` bytes between uint8 pointers. For a row of a small image, a call would cost more than the copy."""
+    last_start = count - VECTOR_BYTES
+    if last_start < 0:
+        copy_bytes(destination, source, count)
+        return
+    at = 0
+    while at < last_start:
+        store(destination + at, load(source + at))
+        at += VECTOR_BYTES
+    store(destination + last_start, load(source + last_start))  # This overlaps the vector before it.
 
 
 @inlined

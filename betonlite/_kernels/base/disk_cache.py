@@ -1,4 +1,9 @@
-"""Keep compiled kernels on disk. Numba's own files have no checksum, so it would run damaged machine code."""
+"""Keep compiled kernels on disk.
+
+Numba's own cache would not do. Its files have no checksum, so it would run damaged machine code. And it would miss
+most of what a container image holds, since it reads no folder that it cannot write to, and since it knows a function by
+the path of its source, and in older releases by that file's time.
+"""
 
 from __future__ import annotations
 
@@ -7,14 +12,18 @@ import hashlib
 import os
 import pickle
 import sys
+import tempfile
 import time
 import uuid
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+import llvmlite
 import numba
 from numba.core import caching, serialize
+from numba.core.compiler import CompileResult
+from numba.misc.appdirs import AppDirs
 
 _DIGEST_BYTES = 32
 # The process that compiles may have been suspended, so the others wait only for this long.
@@ -22,63 +31,89 @@ _LONGEST_WAIT_SECONDS = 180
 _POLL_SECONDS = 0.05
 
 
-class KernelCache(caching.FunctionCache):
-    """The cache of one function's machine code, in the folder where Numba keeps its own.
+def chosen_folder() -> Path | None:
+    """Return the cache's folder within NUMBA_CACHE_DIR, if that is set."""
+    return Path(numba.config.CACHE_DIR).absolute() / "betonlite" if numba.config.CACHE_DIR else None
 
-    Creating one raises RuntimeError if no folder can be written. After a miss it holds a lock until `locks` closes, so
-    that other processes wait for this one's result.
+
+def cache_folders() -> list[Path]:
+    """Return the folders in which a kernel is sought, in turn. The search ends at the first that can be written."""
+    beside_the_package = Path(__file__).absolute().parent.parent / "__pycache__"
+    users_own = Path(AppDirs(appname="numba", appauthor=False).user_cache_dir) / "betonlite"
+    return [folder for folder in (chosen_folder(), beside_the_package, users_own) if folder is not None]
+
+
+class KernelCache(caching.NullCache):
+    """The cache of one function's machine code, with the methods that a Numba dispatcher calls.
+
+    There is one file for each source, signature, CPU and release of Python and Numba. It holds a digest and then a
+    pickle. The digest also covers the file's name, so another kernel's file does not pass.
+
+    After a miss it holds a lock until `locks` closes, so that other processes wait for this one's result.
+
+    Attributes:
+        file: The file that was read or written, if one was.
+        was_hit: Whether it was read.
+        folder_to_write: After a miss, where the file is to go, or None if no folder can be written.
     """
 
     def __init__(self, function: Callable[..., Any], locks: contextlib.ExitStack) -> None:
-        super().__init__(function)
-        stem = os.path.join(self.cache_path, self._impl.filename_base)
-        self._cache_file = _CheckedFiles(stem, self._impl.locator.get_source_stamp(), locks)
+        self._function = function
+        self._locks = locks
+        self._name = ""
+        self.file: Path | None = None
+        self.was_hit = False
+        self.folder_to_write: Path | None = None
+
+    def load_overload(self, signature: Any, target_context: Any) -> Any:
+        """Return the compiled function, or None if the caller must compile it."""
+        try:
+            self._name = self._file_name(signature, target_context.codegen())
+        except OSError:  # Without the source, nothing would tell an outdated file.
+            return None
+        pickled = self._find()
+        if pickled is None:
+            return None
+        self.was_hit = True
+        # Numba's own cache refreshes the context first, which imports all that a compile needs. That takes longer
+        # than the rest of a warm start, and a kernel that does without Numba's runtime uses none of it.
+        return CompileResult._rebuild(target_context, *pickle.loads(pickled))
 
     def save_overload(self, signature: Any, compiled: Any) -> None:
-        with contextlib.suppress(OSError):  # A full disk only means that the next process compiles too.
-            super().save_overload(signature, compiled)
-
-
-class _CheckedFiles:
-    """Stands in for Numba's index and data files. A key names a signature and a CPU, and has one file.
-
-    That file holds a digest and then a pickle. The digest also covers the file's name and the kernel's source, so
-    neither another kernel's file nor an outdated one passes.
-    """
-
-    def __init__(self, stem: str, source_stamp: Any, locks: contextlib.ExitStack) -> None:
-        self._stem = stem
-        self._source_stamp = source_stamp
-        self._locks = locks
-
-    def load(self, key: Any) -> Any:
-        """Return what was saved under `key`, or None if the caller must compile."""
-        path = self._path(key)
-        pickled = self._read(path)
-        if pickled is None:
-            with contextlib.suppress(OSError):  # Without a lock, processes only repeat each other's work.
-                lock_file = self._locks.enter_context(path.with_suffix(".lock").open("ab"))
-                _wait_for_lock(lock_file.fileno())
-            pickled = self._read(path)  # The process that held the lock may have compiled it by now.
-        return None if pickled is None else pickle.loads(pickled)
-
-    def save(self, key: Any, compiled: Any) -> None:
         """Write the file under another name and then rename it, so that no reader sees half of it."""
-        path = self._path(key)
-        pickled = serialize.dumps(compiled)
+        # Code that holds an address of this process would crash another.
+        if self.folder_to_write is None or compiled.library.has_dynamic_globals:
+            return
+        path = self.folder_to_write / self._name
+        pickled = serialize.dumps(compiled._reduce())
         unfinished = path.with_suffix(f".{uuid.uuid4().hex[:16]}")
-        try:
-            unfinished.write_bytes(self._digest(path, pickled) + pickled)
-            os.replace(unfinished, path)
-        finally:
-            unfinished.unlink(missing_ok=True)
+        with contextlib.suppress(OSError):  # A full disk only means that the next process compiles too.
+            try:
+                unfinished.write_bytes(self._digest(pickled) + pickled)
+                os.replace(unfinished, path)
+                self.file = path
+            finally:
+                unfinished.unlink(missing_ok=True)
 
-    def _path(self, key: Any) -> Path:
-        variant = hashlib.sha256(repr((numba.__version__, key)).encode()).hexdigest()[:12]
-        return Path(f"{self._stem}.{variant}.nbc")
+    def _file_name(self, signature: Any, codegen: Any) -> str:
+        source = Path(self._function.__code__.co_filename).read_bytes()
+        releases = (sys.implementation.cache_tag, getattr(sys, "abiflags", ""), numba.__version__, llvmlite.__version__)
+        cpu = codegen.magic_tuple()  # This is the system, the CPU's model, and each of its features.
+        variant = hashlib.sha256(repr((self._function.__module__, signature, releases, cpu)).encode() + source)
+        return f"{self._function.__qualname__}.{variant.hexdigest()[:16]}.nbc"
 
-    def _digest(self, path: Path, pickled: bytes) -> bytes:
-        return hashlib.sha256(repr((path.name, self._source_stamp)).encode() + pickled).digest()
+    def _find(self) -> bytes | None:
+        for folder in cache_folders():
+            path = folder / self._name
+            if (pickled := self._read(path)) is not None:
+                return pickled
+            if _can_write_to(folder):
+                self.folder_to_write = folder
+                with contextlib.suppress(OSError):  # Without a lock, processes only repeat each other's work.
+                    lock_file = self._locks.enter_context(path.with_suffix(".lock").open("ab"))
+                    _wait_for_lock(lock_file.fileno())
+                return self._read(path)  # The process that held the lock may have compiled it by now.
+        return None
 
     def _read(self, path: Path) -> bytes | None:
         """Return the pickle that the file holds, or None if the file is missing or damaged."""
@@ -86,9 +121,24 @@ class _CheckedFiles:
             stored = path.read_bytes()
         except OSError:
             return None
-        digest = stored[:_DIGEST_BYTES]
         pickled = stored[_DIGEST_BYTES:]
-        return pickled if digest == self._digest(path, pickled) else None
+        if stored[:_DIGEST_BYTES] != self._digest(pickled):
+            return None
+        self.file = path
+        return pickled
+
+    def _digest(self, pickled: bytes) -> bytes:
+        return hashlib.sha256(self._name.encode() + pickled).digest()
+
+
+def _can_write_to(folder: Path) -> bool:
+    """Make the folder if need be, and try it, since its permissions do not tell of a read-only mount."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError:
+        return False
+    return True
 
 
 def _wait_for_lock(descriptor: int) -> None:

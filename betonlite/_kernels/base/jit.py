@@ -14,9 +14,8 @@ import os
 import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any, ClassVar, TypeVar
 
-import llvmlite.binding
 import numba
 from numba.core import event
 from numba.core.compiler_lock import global_compiler_lock
@@ -73,7 +72,14 @@ def inlined(function: _Function) -> _Function:
 
 
 class Kernel:
-    """A function that Python calls. It has one signature, and is compiled or read from disk at first use."""
+    """A function that Python calls. It has one signature, and is compiled or read from disk at first use.
+
+    Attributes:
+        cache_file: Once it is loaded, the file that holds its machine code, or None if that could not be saved.
+        was_compiled: Whether this process had to compile it.
+    """
+
+    declared: ClassVar[list[Kernel]] = []  # These are the kernels of all the modules that have been imported.
 
     def __init__(self, function: Callable[..., Any], arguments: tuple[Any, ...], nogil: bool, notice: str) -> None:
         self._function = function
@@ -81,7 +87,10 @@ class Kernel:
         self._nogil = nogil
         self._notice = notice
         self._compiled: Callable[..., Any] | None = None
+        self.cache_file: Path | None = None
+        self.was_compiled = False
         self.__doc__ = function.__doc__
+        self.declared.append(self)
 
     def __call__(self, *arguments: Any) -> Any:
         return (self._compiled or self.load())(*arguments)
@@ -92,8 +101,8 @@ class Kernel:
         Call this ahead of time to have that happen on your own thread, where Ctrl-C works, and before any fork.
         """
         if self._compiled is None:
-            # Numba names a cache file after the function, and notices edits only to the function's own module.
-            # With the build's id in the name, an edit to any kernel leads to a new file.
+            # A cache file is named after the function. With the build's id in the name, an edit to any kernel leads
+            # to a new file.
             self._function.__qualname__ = f"{self._function.__name__}_{_build_id()}"
             self._compiled = self._compile()
         return self._compiled
@@ -101,16 +110,14 @@ class Kernel:
     def _compile(self) -> Callable[..., Any]:
         with _jit_enabled(), _garbage_collection_paused(), contextlib.ExitStack() as locks:
             dispatcher = numba.njit(nogil=self._nogil, pipeline_class=LeanCompiler, **_OPTIONS)(self._function)
-            try:
-                # Numba's `enable_caching` installs its own cache in the same way.
-                dispatcher._cache = KernelCache(self._function, locks)
-                is_cached = True
-            except RuntimeError:  # Numba found no folder that it may write to.
-                is_cached = False
-            notice = _CompileNotice(dispatcher, self._notice, is_cached)
+            # Numba's `enable_caching` installs its own cache in the same way.
+            dispatcher._cache = cache = KernelCache(self._function, locks)
+            notice = _CompileNotice(dispatcher, self._notice, cache)
             with event.install_listener("numba:compile", notice):
                 dispatcher.compile(self._arguments)
         dispatcher.disable_compile()
+        self.cache_file = cache.file
+        self.was_compiled = not cache.was_hit
         return dispatcher
 
 
@@ -126,14 +133,16 @@ def kernel(*arguments: Any, nogil: bool = True, notice: str = "") -> Callable[[C
 class _CompileNotice(event.Listener):
     """Tells the user when a kernel starts to compile. It stays silent if the kernel is read from disk."""
 
-    def __init__(self, dispatcher: Any, notice: str, is_cached: bool) -> None:
+    def __init__(self, dispatcher: Any, notice: str, cache: KernelCache) -> None:
         self._dispatcher = dispatcher
         self._notice = notice
-        self._advice = "later runs reuse it" if is_cached else "set NUMBA_CACHE_DIR to a writable folder to keep it"
+        self._cache = cache
 
     def on_start(self, started: Any) -> None:
         if self._notice and started.data["dispatcher"] is self._dispatcher:
-            print(f"betonlite: compiling {self._notice} for this CPU; {self._advice}.", file=sys.stderr)
+            is_kept = self._cache.folder_to_write is not None
+            advice = "later runs reuse it" if is_kept else "set NUMBA_CACHE_DIR to a writable folder to keep it"
+            print(f"betonlite: compiling {self._notice} for this CPU; {advice}.", file=sys.stderr)
 
     def on_end(self, ended: Any) -> None:
         pass
@@ -141,9 +150,8 @@ class _CompileNotice(event.Listener):
 
 @functools.cache
 def _build_id() -> str:
-    """Return a digest of all the kernels' source. It covers the CPU too, as machines may share one cache folder."""
-    cpu = (llvmlite.binding.get_host_cpu_name(), numba.config.CPU_NAME, numba.config.CPU_FEATURES)
-    digest = hashlib.sha256(repr(cpu).encode())
+    """Return a digest of all the kernels' source."""
+    digest = hashlib.sha256()
     kernels_folder = Path(__file__).parent.parent
     for source in sorted(kernels_folder.rglob("*.py")):
         digest.update(source.read_bytes())

@@ -1,0 +1,131 @@
+"""Flip, crop and paint over small RGB images, each of which stays in the CPU's cache from its first edit to its last."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numba
+import numpy as np
+from numba import types
+
+from ..base.interleave import PIXELS_AT_ONCE, mirror_pixels
+from ..base.jit import inlined, kernel
+from ..base.pointers import CACHE_LINE_BYTES, Pointer, Record, claim_next, copy_bytes, pointer, prefetch, start_of
+from ..base.vectors import finish_streaming
+from ..render.canvas import JOB
+from ..render.store import OUTPUT, SPARE_BYTES, store_rows
+from .regions import copy_row, take_window
+
+# These are the kinds of edit. The choices of the two flips are (B,) bool, for whether each image is flipped. Those of
+# the others are (B, 4) int64: a top, left, height and width in pixels.
+MIRROR, TURN_UPSIDE_DOWN, TAKE_WINDOW, FILL_BOX = range(4)
+
+# One edit of each image of a batch.
+EDIT = np.dtype(
+    [
+        ("kind", "i8"),
+        ("height", "i8"),  # of the images that it is given
+        ("width", "i8"),
+        ("choices", "i8"),  # the address of what was drawn for the images
+        ("fill", "i8"),  # the address of one row of the result in the fill colour, for a window or a box
+        ("padding_mode", "i8"),  # a place in PADDING_MODES, for a window
+    ]
+)
+
+_TOP, _LEFT, _HEIGHT, _WIDTH = range(4)
+_MOST_PREFETCHED_BYTES = 1 << 12  # Within a longer image, the CPU reads ahead by itself.
+
+
+def scratch_bytes(most_pixels: int) -> int:
+    """Return the scratch that `edit_images` needs if no image, before or after an edit, has more pixels than this."""
+    return SPARE_BYTES + 2 * 3 * most_pixels
+
+
+@kernel(
+    numba.from_dtype(JOB)[::1],
+    numba.from_dtype(EDIT)[::1],
+    numba.from_dtype(OUTPUT)[::1],
+    types.uint8[::1],
+    types.int64[::1],
+)
+def edit_images(jobs: Any, edits: Any, outputs: Any, scratch: Any, counter: Any) -> bool:
+    """Make all the `edits` in turn to each image claimed from `counter`, and store it in the one record of `outputs`.
+
+    `jobs` is (B,) JOB, whose boxes and flips are ignored. The uint8 `scratch` belongs to the calling thread.
+
+    Returns False, and stops, at an image that is a JPEG or lacks the size that the first edit takes.
+    """
+    output = outputs[0]
+    height = edits[0].height if len(edits) else output.height
+    width = edits[0].width if len(edits) else output.width
+    spare = start_of(scratch)
+    half = (len(scratch) - SPARE_BYTES) // 2
+    number = claim_next(start_of(counter))
+    while number < len(jobs):
+        job = jobs[number]
+        if job.is_jpeg or job.height != height or job.width != width:
+            return False
+        # A shuffled image comes from main memory, which takes as long as to edit one. So the next is asked for now.
+        following = claim_next(start_of(counter))
+        if following < len(jobs):
+            for at in range(0, min(3 * height * width, _MOST_PREFETCHED_BYTES), CACHE_LINE_BYTES):
+                prefetch(pointer(jobs[following].address + at, np.uint8))
+
+        # Each edit that copies the image writes to the half of the scratch that the one before it did not.
+        pixels = pointer(job.address, np.uint8)
+        copies = 0
+        for at in range(len(edits)):
+            free_half = spare + (SPARE_BYTES + (copies & 1) * half)
+            if _edit(edits[at], number, pixels, copies > 0, free_half):
+                pixels = free_half
+                copies += 1
+        store_rows(output, number * output.height, output.height, pixels, spare)
+        number = following
+    finish_streaming()
+    return True
+
+
+@inlined
+def _edit(edit: Record, number: int, pixels: Pointer, is_writable: bool, copy: Pointer) -> bool:
+    """Make one edit to image `number`. Return True if the result is at `copy`, and False if it is at `pixels`."""
+    kind = edit.kind
+    height = edit.height
+    pitch = 3 * edit.width
+    if kind == MIRROR or kind == TURN_UPSIDE_DOWN:  # noqa: SIM109
+        if not pointer(edit.choices, np.uint8)[number]:
+            return False
+        for y in range(height):
+            if kind == MIRROR:
+                _mirror_row(copy + y * pitch, pixels + y * pitch, edit.width)
+            else:
+                copy_row(copy + y * pitch, pixels + (height - 1 - y) * pitch, pitch)
+        return True
+
+    box = pointer(edit.choices, np.int64) + 4 * number
+    fill = pointer(edit.fill, np.uint8)
+    top, first_byte, rows, row_bytes = box[_TOP], 3 * box[_LEFT], box[_HEIGHT], 3 * box[_WIDTH]
+    if kind == TAKE_WINDOW:
+        take_window(pixels, height, pitch, copy, top, first_byte, rows, row_bytes, 3, edit.padding_mode, fill)
+        return True
+
+    if not is_writable:
+        copy_bytes(copy, pixels, height * pitch)
+        pixels = copy
+    for y in range(top, top + rows):
+        copy_bytes(pixels + (y * pitch + first_byte), fill, row_bytes)
+    return not is_writable
+
+
+@inlined
+def _mirror_row(mirrored: Pointer, row: Pointer, width: int) -> None:
+    """Copy a row of `width` RGB pixels to `mirrored`, with the last pixel first."""
+    last_start = width - PIXELS_AT_ONCE
+    if last_start < 0:
+        for x in range(width):
+            copy_bytes(mirrored + 3 * x, row + 3 * (width - 1 - x), 3)
+        return
+    x = 0
+    while x < last_start:
+        mirror_pixels(mirrored + 3 * x, row + 3 * (last_start - x))
+        x += PIXELS_AT_ONCE
+    mirror_pixels(mirrored + 3 * last_start, row)  # This overlaps the group before it, so as not to overrun the row.
