@@ -33,6 +33,7 @@ from . import (
     subset,
     verify,
     versions,
+    warm,
 )
 
 _COMMANDS = {
@@ -51,6 +52,7 @@ _COMMANDS = {
     "preview": preview,
     "verify": verify,
     "bench": bench,
+    "warm": warm,
     "doctor": doctor,
 }
 _FAILED = 1

@@ -72,7 +72,8 @@ class BatchPlan:
     @property
     def sample_count(self) -> int:
         """How many samples this rank's batches hold."""
-        return self.share_size - self.share_size % self.batch_size if self.drop_last else self.share_size
+        share_size = self.share_size
+        return share_size - share_size % self.batch_size if self.drop_last else share_size
 
     @property
     def batch_count(self) -> int:

@@ -107,6 +107,7 @@ class Progress:
         self.next_epoch = start.epoch + 1
         self._latest_iterator = iterator = object()
         was_resuming = self.is_resuming
+        batch_count = plan.batch_count
         fixed = (start.order, start.ranks, start.window_bytes, start.announced_epoch, plan.order_digest, plan.legs)
 
         def on_progress(batches: int, has_stopped: bool) -> None:
@@ -120,7 +121,7 @@ class Progress:
             position = plan.position_after(batches)
             # With unequal shares, another rank may still have a step to take.
             are_all_ranks_done = plan.has_equal_shares or has_stopped or plan.is_over_after(batches)
-            if batches == plan.batch_count and are_all_ranks_done:
+            if batches == batch_count and are_all_ranks_done:
                 self.checkpoint = start.start_of(start.epoch + 1)
             else:
                 self.checkpoint = Checkpoint(start.epoch, position, *fixed)

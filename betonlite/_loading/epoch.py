@@ -52,6 +52,7 @@ class EpochIterator:
 
     def __init__(self, plan: EpochPlan) -> None:
         self._plan = plan
+        self._batch_count = plan.batches.batch_count
         self._delivered = 0
         self._is_closed = False
         self._has_stopped = False
@@ -63,7 +64,7 @@ class EpochIterator:
 
     def __len__(self) -> int:
         self._follow_new_plan()
-        return self._plan.batches.batch_count
+        return self._batch_count
 
     def __next__(self) -> tuple[Any, ...]:
         number = self._delivered
@@ -102,7 +103,8 @@ class EpochIterator:
     def _follow_new_plan(self) -> None:
         if self._plan_anew is not None:
             self._needs_threads = True
-            self._plan, self._plan_anew = self._plan_anew(), None
+            plan = self._plan_anew()
+            self._plan, self._batch_count, self._plan_anew = plan, plan.batches.batch_count, None
 
     def _start_threads(self) -> None:
         """Start on the batches that have not been delivered."""
@@ -132,7 +134,7 @@ class EpochIterator:
         except Exception:
             self.close()
             raise
-        if number + 1 == self._plan.batches.batch_count:
+        if number + 1 == self._batch_count:
             self._finaliser()
         self._plan.meter.count_delivery(pending.size, asked_at)
         self._plan.on_progress(number + 1, False)

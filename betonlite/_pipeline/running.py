@@ -13,6 +13,8 @@ from .plan import PipelinePlan
 from .ragged import copy_of
 from .rendering import Unrendered
 
+_NOT_READY = (PendingTensor, Unrendered)  # These stand for a batch that no step can be given yet.
+
 
 @dataclass(slots=True)
 class _Run:
@@ -32,34 +34,38 @@ class _Run:
     def advance(self, batch: Batch, is_in_next: bool) -> bool:
         """Run as many steps as can be run now. Return whether the output is finished."""
         self.waits_for = None
+        timed = batch.meter.timed
         while True:
-            if isinstance(self.value, PendingTensor):
-                if not is_in_next:
+            plan = self.plan
+            source = plan.source
+            for step in plan.steps[self.steps_done :]:
+                if isinstance(self.value, _NOT_READY) and not self._make_ready(is_in_next):
                     return False
-                self.value = self.value.wait_on_current_stream()
-            elif isinstance(self.value, Unrendered):
-                return False
+                if step.needs and step.needs not in batch.shared:
+                    self.waits_for = step.needs
+                    return False
+                if step.runs_in_next and not is_in_next:
+                    return False
+                if step.run is not None:
+                    context = Context(
+                        source, step.output, batch, batch.ids, step.key, step.pool, source.batch_size, step.label
+                    )
+                    self.value = timed(step.label, step.run, self.value, context)
+                self.steps_done += 1
 
-            if self.steps_done == len(self.plan.steps):
-                if self.plan.plan_rest is None:
-                    return True
-                self.plan = self.plan.plan_rest(self.value)
-                self.steps_done = 0
-                continue
+            if isinstance(self.value, _NOT_READY) and not self._make_ready(is_in_next):
+                return False
+            if plan.plan_rest is None:
+                return True
+            self.plan = plan.plan_rest(self.value)
+            self.steps_done = 0
 
-            step = self.plan.steps[self.steps_done]
-            if step.needs and step.needs not in batch.shared:
-                self.waits_for = step.needs
-                return False
-            if step.runs_in_next and not is_in_next:
-                return False
-            if step.run is not None:
-                source = self.plan.source
-                context = Context(
-                    source, step.output, batch, batch.ids, step.key, step.pool, source.batch_size, step.label
-                )
-                self.value = batch.meter.timed(step.label, step.run, self.value, context)
-            self.steps_done += 1
+    def _make_ready(self, is_in_next: bool) -> bool:
+        """Wait for a PendingTensor, if this thread may. Return whether the value is now a batch."""
+        if isinstance(self.value, Unrendered) or not is_in_next:
+            return False
+        self.value = self.value.wait_on_current_stream()
+        return True
 
 
 class PendingBatch:

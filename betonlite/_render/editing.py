@@ -25,13 +25,18 @@ def copy_with_edits(view: View, packed_output: bytes, parallel_for: ParallelFor)
     _, height, width, _ = view.images.shape
     most_pixels = height * width
     packed_edits = bytearray()
+    packed_values = bytearray()  # NumPy takes longer to tell an array's address than to copy one of these.
     for kind, (height, width), choices, fill, padding_mode in recipe.edits or ():
-        packed_edits += _EDIT_INTEGERS.pack(kind, height, width, choices.ctypes.data, fill.ctypes.data, padding_mode)
+        start = len(packed_values)
+        packed_edits += _EDIT_INTEGERS.pack(kind, height, width, start, start + choices.nbytes, padding_mode)
+        packed_values += choices.tobytes() + fill.tobytes()
         most_pixels = max(most_pixels, height * width)
     edits = np.frombuffer(packed_edits, EDIT)
+    values = np.frombuffer(packed_values, np.uint8)
 
     def work(counter: NDArray[np.int64]) -> None:
-        if not edit_images(jobs, edits, outputs, np.empty(scratch_bytes(most_pixels), np.uint8), counter):
+        scratch = np.empty(scratch_bytes(most_pixels), np.uint8)
+        if not edit_images(jobs, edits, values, outputs, scratch, counter):
             raise RuntimeError("An image's size or kind has changed since the epoch began. Open the dataset again.")
 
     parallel_for(work, 1 + view.images.nbytes // _CHEAPNESS)

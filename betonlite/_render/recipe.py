@@ -38,7 +38,7 @@ class Edit(NamedTuple):
     Attributes:
         kind: One of the kinds in `_kernels/augment/edits.py`, which says what its `choices` are.
         size: The (height, width) of the images that it is given.
-        choices: What was drawn for each image, as a contiguous array.
+        choices: What was drawn for each image.
         fill: The bytes of one row of the result in the fill colour, for a window or a box.
         padding_mode: A place in PADDING_MODES, for a window.
     """

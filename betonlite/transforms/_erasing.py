@@ -34,7 +34,7 @@ from ._batches import (
 from ._operations import Draws
 from ._windows import plan_random_windows
 
-# This returns each round's contiguous (B, 4) boxes of top, left, height and width. A round paints one inside each image.
+# This returns each round's (B, 4) boxes of top, left, height and width. A round paints one inside each image.
 _DrawBoxes = Callable[[Context], list[NDArray[np.int64]]]
 _Range = tuple[float, float]
 
@@ -128,7 +128,7 @@ class RandomErasing(Transform):
             # An image takes its first usable attempt. With none, its box is empty.
             sides = attempts[np.arange(len(draws)), is_usable.argmax(1)] * is_usable.any(1)[:, None]
             starts = draws[:, _START_DRAWS] * (size - sides + 1)
-            return np.concatenate([starts, sides], 1).astype(np.int64, order="C")
+            return np.concatenate([starts, sides], 1).astype(np.int64)
 
         if isinstance(self.value, str):
             return _plan_noise(spec, draw_boxes)

@@ -8,9 +8,11 @@ import numba
 import numpy as np
 from numba import types
 
+from ..base.integers import round_up
 from ..base.interleave import PIXELS_AT_ONCE, mirror_pixels
 from ..base.jit import inlined, kernel
-from ..base.pointers import CACHE_LINE_BYTES, Pointer, Record, claim_next, copy_bytes, pointer, prefetch, start_of
+from ..base.pointers import CACHE_LINE_BYTES, Pointer, Record, address_of, claim_next, copy_bytes, pointer, prefetch, start_of
+from ..base.scratch import reserve
 from ..base.vectors import finish_streaming
 from ..render.canvas import JOB
 from ..render.store import OUTPUT, SPARE_BYTES, store_rows
@@ -26,8 +28,8 @@ EDIT = np.dtype(
         ("kind", "i8"),
         ("height", "i8"),  # of the images that it is given
         ("width", "i8"),
-        ("choices", "i8"),  # the address of what was drawn for the images
-        ("fill", "i8"),  # the address of one row of the result in the fill colour, for a window or a box
+        ("choices", "i8"),  # where in `values` the draws for the images start
+        ("fill", "i8"),  # where one row of the result in the fill colour starts there, for a window or a box
         ("padding_mode", "i8"),  # a place in PADDING_MODES, for a window
     ]
 )
@@ -38,20 +40,22 @@ _MOST_PREFETCHED_BYTES = 1 << 12  # Within a longer image, the CPU reads ahead b
 
 def scratch_bytes(most_pixels: int) -> int:
     """Return the scratch that `edit_images` needs if no image, before or after an edit, has more pixels than this."""
-    return SPARE_BYTES + 2 * 3 * most_pixels
+    return SPARE_BYTES + 2 * (CACHE_LINE_BYTES + 3 * most_pixels)
 
 
 @kernel(
     numba.from_dtype(JOB)[::1],
     numba.from_dtype(EDIT)[::1],
+    types.uint8[::1],
     numba.from_dtype(OUTPUT)[::1],
     types.uint8[::1],
     types.int64[::1],
 )
-def edit_images(jobs: Any, edits: Any, outputs: Any, scratch: Any, counter: Any) -> bool:
+def edit_images(jobs: Any, edits: Any, values: Any, outputs: Any, scratch: Any, counter: Any) -> bool:
     """Make all the `edits` in turn to each image claimed from `counter`, and store it in the one record of `outputs`.
 
-    `jobs` is (B,) JOB, whose boxes and flips are ignored. The uint8 `scratch` belongs to the calling thread.
+    `jobs` is (B,) JOB, whose boxes and flips are ignored. The uint8 `values` hold the edits' choices and fills. The uint8
+    `scratch` belongs to the calling thread.
 
     Returns False, and stops, at an image that is a JPEG or lacks the size that the first edit takes.
     """
@@ -59,7 +63,11 @@ def edit_images(jobs: Any, edits: Any, outputs: Any, scratch: Any, counter: Any)
     height = edits[0].height if len(edits) else output.height
     width = edits[0].width if len(edits) else output.width
     spare = start_of(scratch)
-    half = (len(scratch) - SPARE_BYTES) // 2
+    image_bytes = (len(scratch) - SPARE_BYTES) // 2 - CACHE_LINE_BYTES
+    first_half, free = reserve(address_of(spare) + SPARE_BYTES, image_bytes)
+    second_half, _ = reserve(free, image_bytes)
+    # The CPU stalls if it is asked for many lines at once, so each edit and the store ask for a share of them.
+    share = round_up(min(3 * height * width, _MOST_PREFETCHED_BYTES) // (len(edits) + 1), CACHE_LINE_BYTES)
     number = claim_next(start_of(counter))
     while number < len(jobs):
         job = jobs[number]
@@ -67,18 +75,20 @@ def edit_images(jobs: Any, edits: Any, outputs: Any, scratch: Any, counter: Any)
             return False
         # A shuffled image comes from main memory, which takes as long as to edit one. So the next is asked for now.
         following = claim_next(start_of(counter))
-        if following < len(jobs):
-            for at in range(0, min(3 * height * width, _MOST_PREFETCHED_BYTES), CACHE_LINE_BYTES):
-                prefetch(pointer(jobs[following].address + at, np.uint8))
+        coming = pointer(jobs[min(following, len(jobs) - 1)].address, np.uint8)
+        # An early look at the likely one after that has its page found in time.
+        prefetch(pointer(jobs[min(following + 1, len(jobs) - 1)].address, np.uint8))
 
         # Each edit that copies the image writes to the half of the scratch that the one before it did not.
         pixels = pointer(job.address, np.uint8)
         copies = 0
         for at in range(len(edits)):
-            free_half = spare + (SPARE_BYTES + (copies & 1) * half)
-            if _edit(edits[at], number, pixels, copies > 0, free_half):
+            _prefetch_bytes(coming + at * share, share)
+            free_half = second_half if copies & 1 else first_half
+            if _edit(edits[at], start_of(values), number, pixels, copies > 0, free_half):
                 pixels = free_half
                 copies += 1
+        _prefetch_bytes(coming + len(edits) * share, share)
         store_rows(output, number * output.height, output.height, pixels, spare)
         number = following
     finish_streaming()
@@ -86,23 +96,30 @@ def edit_images(jobs: Any, edits: Any, outputs: Any, scratch: Any, counter: Any)
 
 
 @inlined
-def _edit(edit: Record, number: int, pixels: Pointer, is_writable: bool, copy: Pointer) -> bool:
+def _prefetch_bytes(start: Pointer, count: int) -> None:
+    for at in range(0, count, CACHE_LINE_BYTES):
+        prefetch(start + at)
+
+
+@inlined
+def _edit(edit: Record, values: Pointer, number: int, pixels: Pointer, is_writable: bool, copy: Pointer) -> bool:
     """Make one edit to image `number`. Return True if the result is at `copy`, and False if it is at `pixels`."""
     kind = edit.kind
     height = edit.height
-    pitch = 3 * edit.width
+    width = edit.width
+    pitch = 3 * width
     if kind == MIRROR or kind == TURN_UPSIDE_DOWN:  # noqa: SIM109
-        if not pointer(edit.choices, np.uint8)[number]:
+        if not values[edit.choices + number]:
             return False
         for y in range(height):
             if kind == MIRROR:
-                _mirror_row(copy + y * pitch, pixels + y * pitch, edit.width)
+                _mirror_row(copy + y * pitch, pixels + y * pitch, width)
             else:
                 copy_row(copy + y * pitch, pixels + (height - 1 - y) * pitch, pitch)
         return True
 
-    box = pointer(edit.choices, np.int64) + 4 * number
-    fill = pointer(edit.fill, np.uint8)
+    box = pointer(values + edit.choices, np.int64) + 4 * number
+    fill = values + edit.fill
     top, first_byte, rows, row_bytes = box[_TOP], 3 * box[_LEFT], box[_HEIGHT], 3 * box[_WIDTH]
     if kind == TAKE_WINDOW:
         take_window(pixels, height, pitch, copy, top, first_byte, rows, row_bytes, 3, edit.padding_mode, fill)
