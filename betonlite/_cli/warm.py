@@ -40,7 +40,7 @@ def find_kernels() -> list[Kernel]:
         if b"kernel(" in source.read_bytes():
             parts = source.relative_to(package.parent).with_suffix("").parts
             importlib.import_module(".".join(parts).removesuffix(".__init__"))
-    return list(Kernel.declared)
+    return [kernel for kernel in Kernel.declared if kernel.__module__.startswith(f"{package.name}.")]
 
 
 def _load_into_cache(kernel: Kernel) -> Path:

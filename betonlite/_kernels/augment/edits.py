@@ -1,4 +1,4 @@
-"""Flip, crop and paint over small RGB images, each of which stays in the CPU's cache from its first edit to its last."""
+"""Flip, crop and paint over small RGB images, each of which stays in the CPU's cache through all its edits."""
 
 from __future__ import annotations
 
@@ -11,7 +11,17 @@ from numba import types
 from ..base.integers import round_up
 from ..base.interleave import PIXELS_AT_ONCE, mirror_pixels
 from ..base.jit import inlined, kernel
-from ..base.pointers import CACHE_LINE_BYTES, Pointer, Record, address_of, claim_next, copy_bytes, pointer, prefetch, start_of
+from ..base.pointers import (
+    CACHE_LINE_BYTES,
+    Pointer,
+    Record,
+    address_of,
+    claim_next,
+    copy_bytes,
+    pointer,
+    prefetch,
+    start_of,
+)
 from ..base.scratch import reserve
 from ..base.vectors import finish_streaming
 from ..render.canvas import JOB
@@ -54,8 +64,8 @@ def scratch_bytes(most_pixels: int) -> int:
 def edit_images(jobs: Any, edits: Any, values: Any, outputs: Any, scratch: Any, counter: Any) -> bool:
     """Make all the `edits` in turn to each image claimed from `counter`, and store it in the one record of `outputs`.
 
-    `jobs` is (B,) JOB, whose boxes and flips are ignored. The uint8 `values` hold the edits' choices and fills. The uint8
-    `scratch` belongs to the calling thread.
+    `jobs` is (B,) JOB, whose boxes and flips are ignored. The uint8 `values` hold the edits' choices and fills. The
+    uint8 `scratch` belongs to the calling thread.
 
     Returns False, and stops, at an image that is a JPEG or lacks the size that the first edit takes.
     """

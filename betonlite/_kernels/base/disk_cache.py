@@ -21,6 +21,7 @@ from typing import Any
 
 import llvmlite
 import numba
+import numpy as np
 from numba.core import caching, serialize
 from numba.core.compiler import CompileResult
 from numba.misc.appdirs import AppDirs
@@ -46,8 +47,8 @@ def cache_folders() -> list[Path]:
 class KernelCache(caching.NullCache):
     """The cache of one function's machine code, with the methods that a Numba dispatcher calls.
 
-    There is one file for each source, signature, CPU and release of Python and Numba. It holds a digest and then a
-    pickle. The digest also covers the file's name, so another kernel's file does not pass.
+    There is one file for each source, signature, CPU and release of Python and the libraries. It holds a digest and
+    then a pickle. The digest also covers the file's name, so another kernel's file does not pass.
 
     After a miss it holds a lock until `locks` closes, so that other processes wait for this one's result.
 
@@ -97,7 +98,7 @@ class KernelCache(caching.NullCache):
 
     def _file_name(self, signature: Any, codegen: Any) -> str:
         source = Path(self._function.__code__.co_filename).read_bytes()
-        releases = (sys.implementation.cache_tag, getattr(sys, "abiflags", ""), numba.__version__, llvmlite.__version__)
+        releases = [sys.implementation.cache_tag, *(package.__version__ for package in (numba, llvmlite, np))]
         cpu = codegen.magic_tuple()  # This is the system, the CPU's model, and each of its features.
         variant = hashlib.sha256(repr((self._function.__module__, signature, releases, cpu)).encode() + source)
         return f"{self._function.__qualname__}.{variant.hexdigest()[:16]}.nbc"

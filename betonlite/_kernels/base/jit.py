@@ -90,6 +90,7 @@ class Kernel:
         self.cache_file: Path | None = None
         self.was_compiled = False
         self.__doc__ = function.__doc__
+        self.__module__ = function.__module__
         self.declared.append(self)
 
     def __call__(self, *arguments: Any) -> Any:
