@@ -80,15 +80,6 @@ class KernelCache(caching.NullCache):
         # than the rest of a warm start, and a kernel that does without Numba's runtime uses none of it.
         return CompileResult._rebuild(target_context, *pickle.loads(pickled))
 
-    def load_overload(self, signature: Any, target_context: Any) -> Any:
-        """Return the compiled function from disk, or None.
-
-        Numba's own method first imports all that its compiler knows, SciPy included, which takes half a second. Machine
-        code that does not use Numba's runtime needs none of that, and the compiler imports it by itself after a miss.
-        """
-        with self._guard_against_spurious_io_errors():
-            return self._load_overload(signature, target_context)
-
     def save_overload(self, signature: Any, compiled: Any) -> None:
         """Write the file under another name and then rename it, so that no reader sees half of it."""
         # Code that holds an address of this process would crash another.
