@@ -1,23 +1,26 @@
 #!/usr/bin/env python3
-"""Measure betonlite beside whichever of FFCV, DALI and torchvision are installed. See docs/performance.md."""
+"""Measure betonlite beside whichever of its peers are installed. See docs/performance.md."""
 
 from __future__ import annotations
 
 import argparse
 import statistics
+import sys
 import tempfile
-from collections.abc import Callable, Iterator
+import time
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
-from benchmarking import budget, converting, large, memory, probes, recipes, threads
+from benchmarking import budget, converting, large, memory, probes, recipes, startup, threads
 from benchmarking.bucket.report import report as report_bucket
-from benchmarking.contestants import MODULES, WORKLOADS, build
-from benchmarking.data import BATCH, Setting, find_photos
-from benchmarking.isolation import Isolated
+from benchmarking.contestants import WORKLOADS, build
+from benchmarking.data import Setting, find_photos
+from benchmarking.isolation import once
 from benchmarking.published import contestants as published
 from benchmarking.racing import is_installed, race, verdict
+
+MOST_WRITE_ROUNDS = 3  # A pass that writes takes ten times as long as one that loads.
 
 
 class HugeCase(NamedTuple):
@@ -37,12 +40,6 @@ HUGE_CASES = (
 )
 
 
-def once(probe: Callable[..., Iterator[Any]], *arguments: Any, setting: Setting) -> Any:
-    """Run `probe(*arguments, setting)` in a new process, and return the first value that it yields."""
-    with Isolated(setting.folder / "stderr.log", probe, *arguments, setting) as process:
-        return next(process)
-
-
 def report_pixels(setting: Setting) -> None:
     print("pixels: levels from Pillow's; target mean under 0.6, 99% of images under 2.5")
     for form in ("jpeg", "raw", "originals"):
@@ -58,23 +55,11 @@ def report_pixels(setting: Setting) -> None:
         print(f"  quality {quality:<4}mean {mean:.2f}, and {untouched:.2f} with no distortion: {verdict(mean < 1.5)}")
 
 
-def report_startup(setting: Setting) -> None:
-    print("startup: constructor to first batch; target under 30 s cold, under 1.5 s warm")
-    for library in filter(is_installed, ("betonlite", "FFCV")):
-        package = MODULES[library]
-        path = once(probes.prepared, package, setting=setting)
-        cold, *later = [once(probes.first_batch, package, path, setting=setting) for _ in range(4)]
-        warm = statistics.median(later)
-        judged = f": {verdict(cold < 30 and warm < 1.5)}" if library == "betonlite" else ""
-        print(f"  {library:<12}cold {cold:.1f} s, warm {warm:.2f} s{judged}")
-
-
 def report_memory(setting: Setting) -> None:
     print("memory: private peak over the imports, with a 6000x4000 image; target the batches plus 250 MB")
     if not memory.can_measure_memory():
         print("  measured on Linux only")
         return
-    once(probes.rates, build, "betonlite", "originals", setting=setting)  # This compiles, which is not to be counted.
     path = once(memory.with_huge_image, setting=setting)
     peak, batches = once(memory.private_memory, path, setting=setting)
     extra = (peak - batches) / 1e6
@@ -95,7 +80,7 @@ def report_huge_images(setting: Setting) -> None:
 
 
 def report_scale(setting: Setting) -> None:
-    print("scale: 8x8 images; seconds and growth of private memory; target a million open in under 0.5 s")
+    print("scale: 8x8 images; seconds and growth of private memory")
     if not memory.can_measure_memory():
         return
     for count in (100_000, 1_000_000):
@@ -103,13 +88,17 @@ def report_scale(setting: Setting) -> None:
         figures = [f"{name} {cost.seconds:.2f} s, {cost.grown_bytes / 1e6:.0f} MB" for name, cost in costs.items()]
         print(f"  {count:<12,}" + "; ".join(figures))
         if count == 1_000_000:
+            for step, most_seconds in (("write", 10), ("open", 0.5)):
+                print(
+                    f"  {step} a million: target under {most_seconds} s: {verdict(costs[step].seconds < most_seconds)}"
+                )
             each = once(memory.ordering_memory, count, setting=setting)
             print(f"  quasi-random, not mapped: {each:.0f} bytes a sample; target under 40: {verdict(each < 40)}")
 
 
 def report_larger_than_memory(setting: Setting) -> None:
     title = "large: quasi-random order, through a cache an eighth of the file"
-    race(large.build, title, large.TARGETS, setting, rounds=5)
+    race(large.build, title, large.TARGETS, setting, rounds=3)
     for ranks in (1, 8):
         quasi_random, random = large.classes_in_a_batch(ranks)
         print(f"  classes in a batch of 256, {ranks} ranks: {quasi_random:.0f}, and {random:.0f} at random")
@@ -124,24 +113,11 @@ def report_larger_than_memory(setting: Setting) -> None:
         print(f"  cold: {way:<32}{statistics.median(rates):>8,.0f} images/s")
 
 
-def report_threads(setting: Setting) -> None:
-    race(threads.build, "scaling", threads.SCALING, setting, rounds=15)
-    race(threads.build, "busy", threads.BESIDE_PYTHON, setting, rounds=15)
-    print(f"gil: microseconds an image, at most; target under {threads.MOST_GIL_MICROSECONDS}")
-    for count, batch_size in ((setting.threads, BATCH), (setting.threads, 512), (64, 512)):
-        held = statistics.median(once(threads.gil_microseconds, count, batch_size, setting=setting))
-        judged = verdict(held < threads.MOST_GIL_MICROSECONDS)
-        print(f"  {count} threads, batches of {batch_size}: {held:.2f}: {judged}")
-    for count in (1, 8, 64):
-        seconds = once(threads.seconds_without_rendering, count, setting=setting)
-        print(f"  {count} threads, with the rendering left out: {seconds * 1e6:.2f} of wall time")
-
-
 OTHER_PARTS = {
-    "threads": report_threads,
+    "threads": threads.report,
     "budget": budget.report,
     "pixels": report_pixels,
-    "startup": report_startup,
+    "startup": startup.report,
     "memory": report_memory,
     "huge": report_huge_images,
     "scale": report_scale,
@@ -159,7 +135,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("photos", type=Path, help="a folder with JPEG photos anywhere below it")
     parser.add_argument("--only", nargs="+", choices=parts, default=parts, metavar="PART", help=", ".join(parts))
-    parser.add_argument("--rounds", type=int, default=5, help="timed passes for each library (default: 5)")
+    parser.add_argument("--rounds", type=int, default=5, help="each gives a peer one or two passes (default: 5)")
     parser.add_argument("--threads", type=int, default=usable_cores(), help="for each library (default: every core)")
     parser.add_argument(
         "--bucket-python", type=Path, metavar="PYTHON", help="the interpreter that scripts/install_bucket_peers made"
@@ -170,12 +146,15 @@ def main() -> None:
     photos = find_photos(options.photos)
     if not photos:
         parser.error(f"there are no JPEG files under {options.photos}")
-    print(f"{len(photos)} photos, {options.threads} threads, medians of {options.rounds} rounds")
+    print(f"{len(photos)} photos, {options.threads} threads, {options.rounds} rounds")
     with tempfile.TemporaryDirectory() as folder:
         setting = Setting(photos, Path(folder), options.threads)
         for part in options.only:
+            started = time.perf_counter()
             if part == "ffcv-file" and not is_installed("FFCV"):
                 print(f"{part}\n  FFCV, which must write the file, is not installed")
+            elif part.startswith("write"):
+                race(build, part, WORKLOADS[part], setting, min(options.rounds, MOST_WRITE_ROUNDS))
             elif part in WORKLOADS:
                 race(build, part, WORKLOADS[part], setting, options.rounds)
             elif part in recipes.TARGETS:
@@ -186,6 +165,8 @@ def main() -> None:
                 report_bucket(setting, options.rounds, options.bucket_python)
             else:
                 OTHER_PARTS[part](setting)
+            sys.stdout.flush()
+            print(f"({part} took {time.perf_counter() - started:.0f} s)", file=sys.stderr)
 
 
 if __name__ == "__main__":

@@ -5,17 +5,16 @@ from __future__ import annotations
 import importlib
 import io
 from collections.abc import Callable
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from .data import BATCH, MEAN, PASS_IMAGES, QUALITIES, SAMPLES, SIDE, STD, Files, Setting, open_rgb
+from . import writing
+from .data import BATCH, CENTRE_RATIO, MEAN, PASS_IMAGES, QUALITIES, SAMPLES, SIDE, STD, Pass, Setting, open_rgb
+from .peers import dali, opencv, spdl, torchvision
 
-# A Pass does a workload once, and returns how many images that was.
-Pass = Callable[[], int]
 # `build(library, workload, setting)` does the setting up, which is not timed, and returns the Pass.
 Builder = Callable[[str, str, Setting], Pass]
 
@@ -26,20 +25,22 @@ MODULES = {
     "torchvision": "torchvision",
     "Pillow": "PIL",
     "OpenCV": "cv2",
+    "SPDL": "spdl",
     "timm": "timm",
 }
-# These are the peers of each workload, and the ratio to their rate that betonlite aims for.
-WORKLOADS: dict[str, dict[str, float]] = {
-    "train": {"FFCV": 6, "DALI": 4, "torchvision": 4},
-    "val": {"FFCV": 5},
+# These are the peers of each workload, and the ratio to their rate that betonlite aims for, if any.
+# FFCV comes first, so that it compiles while the others are set up.
+WORKLOADS: dict[str, dict[str, float | None]] = {
+    "train": {"FFCV": 6, "OpenCV": 8, "OpenCV, not antialiased": None, "SPDL": None, "DALI": 4, "torchvision": 4},
+    "val": {"FFCV": 7.5, "OpenCV": None, "SPDL": None},
     "float": {"FFCV": 5},
-    "raw": {"FFCV": 7},
-    "originals": {"DALI": 4.5},
+    "raw": {"FFCV": 12},
+    "originals": {"DALI": 8, "OpenCV": None, "SPDL": None},
     "ffcv-file": {"FFCV": 3.5},
     "verify": {"betonlite, unverified": 0.9},
-    "tiny": {"FFCV": 3},
-    "write-pillow": {"FFCV": 1.2},
-    "write-files": {"FFCV": 4},
+    "tiny": {"FFCV": 8},
+    "write-pillow": {"FFCV": 1.5},
+    "write-files": {"FFCV": 6},
     "distortion": {"Pillow": 1},
 }
 
@@ -51,14 +52,18 @@ def build(library: str, workload: str, setting: Setting) -> Pass:
         loader.verify = library == "betonlite"
         return _epoch_of(loader)
     if workload.startswith("write"):
-        return _writing(MODULES[library], workload, setting)
+        return writing.build(MODULES[library], workload, setting)
     if workload == "distortion":
         return _distorting(library, setting)
     form = workload if workload in ("raw", "originals", "tiny") else "jpeg"
     if library == "DALI":
-        return dali_pass(setting.jpeg_files(form), setting.threads)
+        return dali.build(setting.jpeg_files(form), setting.threads)
     if library == "torchvision":
-        return _epoch_of(_torchvision(setting.jpeg_files(form), setting.threads))
+        return torchvision.build(setting.jpeg_files(form), setting.threads)
+    if library == "SPDL":
+        return spdl.build(setting.jpeg_files(form), workload, setting.threads)
+    if library.startswith("OpenCV"):
+        return opencv.build(setting.jpeg_files(form), workload, setting.threads, is_antialiased=library == "OpenCV")
     package = MODULES[library]
     writing_package = "ffcv" if workload == "ffcv-file" else package
     path = setting.beton(writing_package, form)
@@ -74,7 +79,7 @@ def beton_loader(package: str, path: str, workload: str, threads: int) -> Any:
         stages = [decoders.SimpleRGBImageDecoder(), transforms.RandomHorizontalFlip()]
         stages += [transforms.RandomTranslate(2), transforms.Cutout(4)]
     elif workload == "val":
-        stages = [decoders.CenterCropRGBImageDecoder((SIDE, SIDE), 224 / 256)]
+        stages = [decoders.CenterCropRGBImageDecoder((SIDE, SIDE), CENTRE_RATIO)]
     else:
         stages = [decoders.RandomResizedCropRGBImageDecoder((SIDE, SIDE)), transforms.RandomHorizontalFlip()]
     if workload == "float":
@@ -92,23 +97,6 @@ def beton_loader(package: str, path: str, workload: str, threads: int) -> Any:
 
 def _epoch_of(loader: Any) -> Pass:
     return lambda: sum(len(images) for images, _ in loader)
-
-
-def _writing(package: str, workload: str, setting: Setting) -> Pass:
-    dataset: Any
-    if workload == "write-pillow":
-        decoded = {path: open_rgb(path) for path in set(setting.originals())}
-        dataset = [(decoded[path], 0) for path in setting.originals()]
-        form = "jpeg"
-    else:
-        dataset = Files(setting.originals(), decode=package == "ffcv")  # FFCV takes only pixels.
-        form = "originals"
-
-    def write() -> int:
-        setting.write(package, setting.written, dataset, form)
-        return len(dataset)
-
-    return write
 
 
 def small_photos(setting: Setting) -> NDArray[np.uint8]:
@@ -135,45 +123,3 @@ def _distorting(library: str, setting: Setting) -> Pass:
         return jpeg_distortion(images, quality)
 
     return lambda: sum(len(distort(quality)) for quality in QUALITIES)
-
-
-def dali_pass(files: list[str], threads: int, gpu: int | None = None) -> Pass:
-    """Return DALI's pass of the train workload: on the CPU, or with its mixed decoder on GPU number `gpu`."""
-    from nvidia.dali import Pipeline, fn
-
-    pipeline = Pipeline(batch_size=BATCH, num_threads=threads, device_id=gpu, seed=0)
-    with pipeline:
-        jpegs, labels = fn.readers.file(files=files, labels=list(range(len(files))), random_shuffle=True)
-        # This decoder, too, skips what it can of the image outside the crop.
-        crops = fn.decoders.image_random_crop(
-            jpegs, random_area=[0.08, 1.0], random_aspect_ratio=[0.75, 4 / 3], device="cpu" if gpu is None else "mixed"
-        )
-        images = fn.flip(fn.resize(crops, size=[SIDE, SIDE]), horizontal=fn.random.coin_flip())
-        pipeline.set_outputs(images, labels)
-    pipeline.build()
-    # DALI starts a pass with batches prefetched, and ends it owing as many, which only flatters DALI.
-    return lambda: sum(len(pipeline.run()[0]) for _ in range(PASS_IMAGES // BATCH))
-
-
-@dataclass(frozen=True)
-class _TorchvisionFiles:
-    files: list[str]
-    transform: Any
-
-    def __len__(self) -> int:
-        return PASS_IMAGES
-
-    def __getitem__(self, index: int) -> tuple[Any, int]:
-        from torchvision.io import ImageReadMode, decode_jpeg, read_file
-
-        path = self.files[index % len(self.files)]
-        image = decode_jpeg(read_file(path), ImageReadMode.RGB)
-        return self.transform(image), index
-
-
-def _torchvision(files: list[str], workers: int) -> Any:
-    from torch.utils.data import DataLoader
-    from torchvision.transforms import v2
-
-    dataset: Any = _TorchvisionFiles(files, v2.Compose([v2.RandomResizedCrop(SIDE), v2.RandomHorizontalFlip()]))
-    return DataLoader(dataset, BATCH, shuffle=True, num_workers=workers, persistent_workers=True)

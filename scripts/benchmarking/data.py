@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import importlib
+import shutil
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -10,10 +12,14 @@ from typing import Any
 import numpy as np
 from PIL import Image
 
+# A Pass does a workload once, and returns how many images that was.
+Pass = Callable[[], int]
+
 SAMPLES = 1000  # The photos are repeated up to this many samples.
-PASS_IMAGES = 3000  # One timed pass loads this many images.
+PASS_IMAGES = 3000  # An epoch of a Loader or a DataLoader has this many images, so that starting it counts little.
 BATCH = 250
 SIDE = 224
+CENTRE_RATIO = 224 / 256  # Validation crops this much of the shorter side.
 QUALITIES = (5, 10, 25, 50, 75)  # The JPEG distortion is tried at each of these.
 MEAN = np.array([0.485, 0.456, 0.406]) * 255
 STD = np.array([0.229, 0.224, 0.225]) * 255
@@ -50,9 +56,13 @@ class Setting:
         if form == "originals":
             return list(map(str, self.originals()))
         paths = [self.folder / f"{number}.jpg" for number in range(SAMPLES)]
-        for path, original in zip(paths, self.originals(), strict=True):
-            if not path.exists():
-                image = open_rgb(original)
+        for number, path in enumerate(paths):
+            if path.exists():
+                continue
+            if number >= len(self.photos):
+                shutil.copyfile(paths[number % len(self.photos)], path)
+            else:
+                image = open_rgb(self.photos[number])
                 image.thumbnail((500, 500), Image.Resampling.BILINEAR)
                 image.save(path, quality=90)
         return list(map(str, paths))

@@ -10,6 +10,8 @@ from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
+from .data import Setting
+
 
 class Isolated:
     """A generator function that runs in a new interpreter, and writes its stderr to `log`.
@@ -28,7 +30,15 @@ class Isolated:
             self._process.start()
 
     def __next__(self) -> Any:
+        self.resume()
+        return self.result()
+
+    def resume(self) -> None:
+        """Let the generator run to its next yield, without waiting for it."""
         self._connection.send(None)
+
+    def result(self) -> Any:
+        """Wait for the value that `resume` asked for."""
         failure, value = self._connection.recv()
         if failure:
             raise RuntimeError(failure)
@@ -41,6 +51,12 @@ class Isolated:
         self._connection.close()
         self._process.join(timeout=10)
         self._process.kill()
+
+
+def once(probe: Callable[..., Iterator[Any]], *arguments: Any, setting: Setting) -> Any:
+    """Run `probe(*arguments, setting)` in a new process, and return the first value that it yields."""
+    with Isolated(setting.folder / "stderr.log", probe, *arguments, setting) as process:
+        return next(process)
 
 
 def use_own_cache(folder: Path) -> None:

@@ -14,8 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from .contestants import Pass
-from .data import BATCH, SIDE, Files, Setting
+from .data import BATCH, SIDE, Files, Pass, Setting
 from .memory import growth, watching_memory
 
 _REPEATS = 12

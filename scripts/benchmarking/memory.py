@@ -62,6 +62,8 @@ def with_huge_image(setting: Setting) -> Iterator[str]:
     open_rgb(setting.photos[0]).resize((6000, 4000)).save(jpeg, quality=95, subsampling=0)
     path = setting.folder / "huge.beton"
     setting.write("betonlite", path, Files([jpeg, *setting.originals()[1:]], decode=False), "originals")
+    # This compiles the kernels, which the process that measures must not do.
+    next(iter(beton_loader("betonlite", str(path), "train", setting.threads)))
     yield str(path)
 
 

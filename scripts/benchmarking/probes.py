@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import importlib
 import time
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -10,35 +9,38 @@ from typing import Any, NamedTuple
 import numpy as np
 from PIL import Image
 
-from .contestants import Builder, beton_loader, round_trip, small_photos
+from .contestants import Builder, round_trip, small_photos
 from .data import BATCH, QUALITIES, SIDE, Setting
-from .isolation import use_own_cache
+
+_LEAST_PASS_SECONDS = 0.5
 
 
-def rates(build: Builder, library: str, workload: str, setting: Setting) -> Iterator[float]:
-    """Yield the images a second of one pass after another."""
-    one_pass = build(library, workload, setting)
+class Timing(NamedTuple):
+    """The images a second of one timed pass, and how long it took."""
+
+    rate: float
+    seconds: float
+
+
+def passes(build: Builder, library: str, workload: str, setting: Setting) -> Iterator[Timing | None]:
+    """Yield None once the library is set up, None again once it has warmed up, and then the timing of each pass.
+
+    A fast library does its workload several times in a pass, so that it meets as much of the machine's noise as a peer.
+    """
+    do_workload = build(library, workload, setting)
+    yield None
+    if not workload.startswith("write"):  # A write starts a new process each time, so there is nothing to keep warm.
+        do_workload()
+    yield None
     while True:
+        images, seconds = 0, 0.0
         started = time.perf_counter()
-        images = one_pass()
-        rate = images / (time.perf_counter() - started)
+        while seconds < _LEAST_PASS_SECONDS:
+            images += do_workload()
+            seconds = time.perf_counter() - started
         # A written file is removed, or it could still be flushing during the next contestant's pass.
         setting.written.unlink(missing_ok=True)
-        yield rate
-
-
-def prepared(package: str, setting: Setting) -> Iterator[str]:
-    """Yield the path of the JPEG file as `package` writes it."""
-    yield setting.beton(package, "jpeg")
-
-
-def first_batch(package: str, path: str, setting: Setting) -> Iterator[float]:
-    """Yield the seconds from the constructor to the first batch. The run's own Numba cache is empty the first time."""
-    use_own_cache(setting.folder / "numba")
-    importlib.import_module(f"{package}.loader")
-    started = time.perf_counter()
-    next(iter(beton_loader(package, path, "float", setting.threads)))
-    yield time.perf_counter() - started
+        yield Timing(images / seconds, seconds)
 
 
 class Distance(NamedTuple):

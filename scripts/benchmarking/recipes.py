@@ -8,8 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from .contestants import Pass
-from .data import MEAN, SAMPLES, SIDE, STD, Setting, open_rgb
+from .data import MEAN, SAMPLES, SIDE, STD, Pass, Setting, open_rgb
 
 # torchvision is faster on tensors for some steps, and on Pillow images for others, so it runs in both ways.
 _PEERS = {"torchvision, tensors": 3, "torchvision, Pillow": 3}

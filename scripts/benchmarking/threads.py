@@ -12,19 +12,53 @@ from typing import Any
 
 import numpy as np
 
-from .contestants import Pass, beton_loader
-from .data import Setting
+from .contestants import beton_loader
+from .data import BATCH, Pass, Setting
+from .isolation import once
+from .racing import describe_rates, describe_ratios, measure_in_turns, race, verdict
 
-SCALING = {"betonlite, one thread": 1.75}
-BESIDE_PYTHON = {"betonlite, alone": 0.8}
-MOST_GIL_MICROSECONDS = 2
+_ROUNDS = 5
+_TARGET_SPEEDUPS = {2: 1.75}
+_BESIDE_PYTHON = {"betonlite, alone": 0.8}
+_MOST_GIL_MICROSECONDS = 2
 
 
-def build(library: str, workload: str, setting: Setting) -> Pass:
-    """Set up the workload "scaling" or "busy". Plain "betonlite" gets a second thread, or a busy one beside it."""
-    threads = 2 if (library == "betonlite" and workload == "scaling") else 1
-    has_busy_neighbour = library == "betonlite" and workload == "busy"
-    loader = beton_loader("betonlite", setting.beton("betonlite", "jpeg"), "train", threads)
+def report(setting: Setting) -> None:
+    _report_scaling(setting)
+    race(_build_busy, "busy", _BESIDE_PYTHON, setting, _ROUNDS)
+    print(f"gil: microseconds an image, at most; target under {_MOST_GIL_MICROSECONDS}")
+    for count, batch_size in ((setting.threads, BATCH), (setting.threads, 512), (64, 512)):
+        held = statistics.median(once(gil_microseconds, count, batch_size, setting=setting))
+        print(f"  {count} threads, batches of {batch_size}: {held:.2f}: {verdict(held < _MOST_GIL_MICROSECONDS)}")
+    for count in (1, 8, 64):
+        seconds = once(seconds_without_rendering, count, setting=setting)
+        print(f"  {count} threads, with the rendering left out: {seconds * 1e6:.2f} of wall time")
+
+
+def _report_scaling(setting: Setting) -> None:
+    """Print the rate on 1, 2, 4 and so on up to all the threads, as a multiple of the rate on one."""
+    counts = sorted({setting.threads, *(1 << power for power in range(setting.threads.bit_length()))})
+    names = {count: f"{count} threads" for count in counts if count > 1}
+    rates, ratios = measure_in_turns(_build_scaling, "1 thread", list(names.values()), "train", setting, _ROUNDS)
+    print("scaling: the train workload, as a multiple of the rate on one thread")
+    print(describe_rates("1 thread", rates["1 thread"]))
+    for count, name in names.items():
+        speedups = [1 / ratio for ratio in ratios[name]]
+        print(f"{describe_rates(name, rates[name]):<68}{describe_ratios(speedups, _TARGET_SPEEDUPS.get(count))}")
+
+
+def _build_scaling(name: str, workload: str, setting: Setting) -> Pass:
+    """Set up a loader with as many threads as the start of `name` says."""
+    threads = int(name.split()[0])
+    loader = beton_loader("betonlite", setting.beton("betonlite", "jpeg"), workload, threads)
+    loader.indices = np.tile(loader.indices, threads)  # An epoch then lasts about as long on any number of threads.
+    return lambda: sum(len(images) for images, _ in loader)
+
+
+def _build_busy(library: str, workload: str, setting: Setting) -> Pass:
+    """Set up a loader with one thread. Plain "betonlite" gets a busy thread beside it."""
+    has_busy_neighbour = library == "betonlite"
+    loader = beton_loader("betonlite", setting.beton("betonlite", "jpeg"), "train", 1)
 
     def one_pass() -> int:
         with _busy_thread() if has_busy_neighbour else contextlib.nullcontext():

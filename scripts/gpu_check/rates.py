@@ -10,8 +10,8 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from benchmarking.contestants import dali_pass
 from benchmarking.data import BATCH, SIDE, Setting
+from benchmarking.peers import dali
 from benchmarking.racing import is_installed
 
 from betonlite import Loader
@@ -86,7 +86,8 @@ def time_cpu(setting: Setting) -> None:
 
 def time_dali(setting: Setting) -> None:
     if is_installed("DALI"):
-        record(setting, targets.DALI, _measure(dali_pass(setting.jpeg_files("jpeg"), setting.threads, gpu=0)))
+        pipeline = dali.make_pipeline(setting.jpeg_files("jpeg"), setting.threads, gpu=0)
+        record(setting, targets.DALI, _measure(lambda: len(pipeline.run()[0])))
     else:
         print("DALI is not installed.")
 

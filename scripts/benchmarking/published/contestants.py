@@ -8,8 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from ..contestants import Pass
-from ..data import SAMPLES, Setting
+from ..data import SAMPLES, Pass, Setting
 from . import targets, timm_recipe
 
 _EXAMPLES = Path(__file__).resolve().parents[3] / "examples"
