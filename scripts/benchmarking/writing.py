@@ -11,10 +11,11 @@ import subprocess
 import sys
 from pathlib import Path
 
-from .data import Files, Pass, Setting
+from .data import Files, Pass, Setting, open_rgb
 
 WRITTEN_SAMPLES = 5000
 _WARM_UP_SAMPLES = 100
+_MOST_DECODED = 250  # Decoding is the dataset's work and not the writer's, so these are repeated.
 
 
 def build(package: str, workload: str, setting: Setting) -> Pass:
@@ -31,13 +32,14 @@ def build(package: str, workload: str, setting: Setting) -> Pass:
 
 
 def _write(package: str, workload: str, count: int, setting: Setting) -> None:
-    paths = list(itertools.islice(itertools.cycle(setting.photos), count))
     if workload == "write-pillow":
-        setting.write(package, setting.written, Files(paths, decode=True), "jpeg")
+        decoded = [open_rgb(path) for path in setting.photos[: min(count, _MOST_DECODED)]]
+        images = itertools.islice(itertools.cycle(decoded), count)
+        setting.write(package, setting.written, [(image, 0) for image in images], "jpeg")
     else:
-        setting.write(
-            package, setting.written, Files(paths, decode=package == "ffcv"), "originals"
-        )  # FFCV takes pixels.
+        paths = list(itertools.islice(itertools.cycle(setting.photos), count))
+        files = Files(paths, decode=package == "ffcv")  # FFCV takes only pixels.
+        setting.write(package, setting.written, files, "originals")
 
 
 if __name__ == "__main__":
