@@ -33,7 +33,7 @@ BOXES = np.array(
 )
 FLIPS: NDArray[np.bool_] = np.arange(len(BOXES)) % 2 == 1
 MEANS = np.array([124, 116, 104], np.float32)
-SCALES = 1 / np.array([58, 57, 59], np.float32)
+SCALES = np.array([1 / 58, 1 / 57, 1 / 59], np.float32)
 
 
 class Output(NamedTuple):

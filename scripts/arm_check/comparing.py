@@ -40,7 +40,8 @@ def _levels(batch: NDArray[Any], dtype: str) -> NDArray[Any]:
         return batch.astype(np.float32)
     if dtype == "bfloat16":  # This is the upper half of a float32.
         batch = (batch.astype(np.int32) << 16).view(np.float32)
-    return np.rint(batch / SCALES + MEANS)
+    levels: NDArray[Any] = np.rint(batch / SCALES + MEANS)
+    return levels
 
 
 def main(folder: Path) -> int:
