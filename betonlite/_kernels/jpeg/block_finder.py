@@ -18,15 +18,15 @@ from ..base.pointers import Pointer, Record, pointer, start_of
 from .bitstream import peek, position_of
 from .huffman import look_up
 from .state import BLOCK_SIZE
-from .step_tables import CURSORS_PER_BLOCK, STEP_TABLES, STUCK
+from .scout_tables import CURSORS_PER_BLOCK, SCOUT_TABLES, STUCK
 from .table_entries import ADVANCE_SHIFT, FAST_BITS, SLOW, advance_of, length_of
 
 SCOUTS = 8
 WINDOW_BYTES = 128 * 1024  # the longest stretch
 
-# A *round* is one load of the stream, the steps that are taken in it, and at most one symbol that was too long for
-# them. After seven bits of a byte that were used before, and three of the longest steps, a whole index is still left.
-_STEPS_PER_ROUND = 4
+# A *round* is one load of the stream, the skips that are taken in it, and at most one symbol that was too long for
+# them. After seven bits of a byte that were used before, and three of the longest skips, a whole index is still left.
+_SKIPS_PER_ROUND = 4
 _ROUNDS_PER_CHECK = 16
 # A round passes at most one block, so this limit keeps a scout within its log. Photos need half as many.
 _MOST_ROUNDS = 8192
@@ -40,7 +40,7 @@ BLOCK_FINDER = np.dtype(
         ("window", "u1", WINDOW_BYTES + _SPARE_BYTES),
         # Each log has the position at which its scout began, and then the end of each block. They count from `window`.
         ("logs", "u4", SCOUTS * LOG_ENTRIES),
-        ("tables", STEP_TABLES),
+        ("tables", SCOUT_TABLES),
         # The rest has an element for each scout.
         ("log_ends", "i8", SCOUTS),  # the offset in `logs` of the entry for the unfinished block
         ("stops", "i8", SCOUTS),  # the position at which its part ends
@@ -55,7 +55,7 @@ BLOCK_FINDER = np.dtype(
 def find_blocks(state: Record, finder: Record, start: int, end: int) -> None:
     """Fill in the logs for the bits of `finder.window` from `start`, where an MCU begins, up to `end`.
 
-    `build_step_tables` must have filled in `finder.tables`. A log may stop short of the next one, or overlap it. Entries
+    `build_scout_tables` must have filled in `finder.tables`. A log may stop short of the next one, or overlap it. Entries
     above `end` mean nothing. No block that is logged has a code that does not exist.
     """
     positions = start_of(finder.positions)
@@ -67,7 +67,7 @@ def find_blocks(state: Record, finder: Record, start: int, end: int) -> None:
 
     for _check in range(_MOST_ROUNDS // _ROUNDS_PER_CHECK):
         for _round in range(_ROUNDS_PER_CHECK):
-            _take_steps(finder)
+            _take_skips(finder)
             for scout in range(SCOUTS):
                 _end_round(state, finder, scout)
         # A scout that is done goes on into the next one's part, which costs nothing, and helps to join their logs.
@@ -97,22 +97,22 @@ def _load(finder: Record, scout: int, position: int, cursor: int) -> None:
 
 
 @inlined
-def _take_steps(finder: Record) -> None:
-    """Take every scout's steps of one round. The scouts take turns, so that no step waits for the one before it."""
-    steps = start_of(finder.tables.steps)
+def _take_skips(finder: Record) -> None:
+    """Take every scout's skips of one round. The scouts take turns, so that no skip waits for the one before it."""
+    skips = start_of(finder.tables.skips)
     table_at_cursor = start_of(finder.tables.table_at_cursor)
     words = start_of(finder.words)
     tallies = start_of(finder.tallies)
-    for _step in range(_STEPS_PER_ROUND):
+    for _skip in range(_SKIPS_PER_ROUND):
         for scout in range(SCOUTS):
             tally = tallies[scout]
             index = top_bits(words[scout] << (tally & 63), FAST_BITS)
-            tallies[scout] = tally + steps[table_at_cursor[tally >> ADVANCE_SHIFT] + index]
+            tallies[scout] = tally + skips[table_at_cursor[tally >> ADVANCE_SHIFT] + index]
 
 
 @inlined
 def _end_round(state: Record, finder: Record, scout: int) -> None:
-    """Move a scout past its steps, and log the block that they may have finished."""
+    """Move a scout past its skips, and log the block that they may have finished."""
     tally = start_of(finder.tallies)[scout]
     position = (start_of(finder.positions)[scout] & -8) + length_of(tally)
     cursor = tally >> ADVANCE_SHIFT

@@ -20,10 +20,10 @@ from .block_finder import BLOCK_FINDER, LOG_ENTRIES, SCOUTS, WINDOW_BYTES, find_
 from .header import END_OF_IMAGE, read_header
 from .huffman import look_up, met_bad_code
 from .refusals import ACCEPTED
-from .seek_index import MAX_JPEG_BYTES, build_index, index_size, write_checkpoint, write_index_header
-from .state import BLOCK_SIZE, JPEG_STATE_ARRAY, PREDICTOR_BYTES, SEGMENT_BYTES
-from .step_tables import build_step_tables
-from .table_entries import advance_of, length_of, value_of
+from .scout_tables import build_scout_tables
+from .seek_index import MAX_JPEG_BYTES, build_index, index_size, skip_block, write_checkpoint, write_index_header
+from .state import JPEG_STATE_ARRAY, PREDICTOR_BYTES, SEGMENT_BYTES
+from .table_entries import value_of
 
 # These are what `index_jpeg` can find, besides CORRUPT and CUT_SHORT from seek_index.py.
 REFUSED = 0  # The kernels do not decode this kind of JPEG.
@@ -77,7 +77,7 @@ def index_jpeg(states: Any, finders: Any, address: int, size: int, index: Any) -
 def _index_with_scouts(state: Record, finder: Record, jpeg: Pointer, size: int, index: Pointer) -> bool:
     """Write the index of a JPEG without restart markers. Returns False unless its last MCU leads to its end marker."""
     frame = state.frame
-    build_step_tables(state, finder.tables)
+    build_scout_tables(state, finder.tables)
     write_index_header(frame, index)
     predictors = start_of(state.predictors)
     zero_bytes(predictors, PREDICTOR_BYTES)
@@ -123,14 +123,15 @@ def _index_with_scouts(state: Record, finder: Record, jpeg: Pointer, size: int, 
                     break
             for place in range(frame.blocks_per_mcu):
                 block = state.mcu_blocks[place]
-                bits = peek(position_of(window) + position)
-                dc_entry = look_up(state, block.dc_table, bits)
-                predictors[block.component] += value_of(dc_entry, bits)
                 if is_logged:
+                    bits = peek(position_of(window) + position)
+                    difference = value_of(look_up(state, block.dc_table, bits), bits)
                     entry += 1
                     position = logs[entry]
                 else:
-                    position = _skip_ac_symbols(state, block.ac_table, window, position + length_of(dc_entry))
+                    block_end, difference = skip_block(state, position_of(window) + position, block)
+                    position = block_end - position_of(window)
+                predictors[block.component] += difference
             if position > end or met_bad_code(state):
                 return False
         column += mcus
@@ -158,14 +159,3 @@ def _log_stride(state: Record) -> int:
         if block.dc_table != first.dc_table or block.ac_table != first.ac_table:
             return state.frame.blocks_per_mcu
     return 1
-
-
-@inlined
-def _skip_ac_symbols(state: Record, table: int, window: Pointer, position: int) -> int:
-    """Return the position after the AC symbols of a block. So few blocks come here that a skip table would not pay."""
-    coefficients = 1
-    while coefficients < BLOCK_SIZE:
-        entry = look_up(state, table, peek(position_of(window) + position))
-        position += length_of(entry)
-        coefficients += advance_of(entry)
-    return position

@@ -149,7 +149,7 @@ def build_index(state: Record, jpeg: Pointer, size: int, rows: int, index: Point
         # The walk may overrun the window by one MCU before the check below. The streams are far longer than that.
         for place in range(frame.blocks_per_mcu):
             block = state.mcu_blocks[place]
-            position, difference = _skip_block(state, position, block)
+            position, difference = skip_block(state, position, block)
             predictors[block.component] += difference
         mcus_until_checkpoint -= 1
         if position > end_position:
@@ -168,7 +168,7 @@ def _fault_at(jpeg: Pointer, size: int, offset: int) -> int:
 
 
 @inlined
-def _skip_block(state: Record, position: int, block: Record) -> tuple[int, int]:
+def skip_block(state: Record, position: int, block: Record) -> tuple[int, int]:
     """Pass over one MCU_BLOCK. Returns the position after it, and the difference that it makes to its predictor."""
     bits = peek(position)
     entry = look_up(state, block.dc_table, bits)

@@ -18,7 +18,7 @@ from .table_entries import ADVANCE_SHIFT, FAST_BITS, FAST_ENTRIES, LONGEST_CODE,
 BLOCK_SIDE = 8
 BLOCK_SIZE = BLOCK_SIDE * BLOCK_SIDE  # coefficients, or pixels
 PREDICTOR_BYTES = 3 * 2  # an int16 for each component
-_MOST_MCU_BLOCKS = 8  # four of luma, and two each of Cb and Cr
+MOST_MCU_BLOCKS = 8  # four of luma, and two each of Cb and Cr
 
 LANES = 4
 SEGMENT_BLOCKS = 32  # the most that a segment has
@@ -31,7 +31,7 @@ STUFFED_SEGMENT_BYTES = 2 * SEGMENT_BYTES + 2
 # sets.
 LANE_STREAM_BYTES = 14 * 1024 + 3 * CACHE_LINE_BYTES
 # The spare blocks are one before the runs, and one MCU after them.
-LANE_COEFFICIENTS = (1 + SEGMENT_BLOCKS + _MOST_MCU_BLOCKS) * BLOCK_SIZE
+LANE_COEFFICIENTS = (1 + SEGMENT_BLOCKS + MOST_MCU_BLOCKS) * BLOCK_SIZE
 
 # A lane's *cursor* counts coefficients. Every run is placed so that it ends at FINISHED, which is a power of two. So
 # one test of that bit, on the OR of the cursors, tells whether any lane has finished.
@@ -141,7 +141,7 @@ JPEG_STATE = np.dtype(
         ("definitions", "u1", HUFFMAN_TABLES * DEFINITION_BYTES),  # what each Huffman table was built from
         ("huffman_starts", "i8", HUFFMAN_TABLES),  # the offset at which this JPEG defines each table, or 0
         ("quantiser_starts", "i8", TABLES_OF_A_KIND),  # likewise
-        ("mcu_blocks", MCU_BLOCK, _MOST_MCU_BLOCKS),  # in the order of the scan
+        ("mcu_blocks", MCU_BLOCK, MOST_MCU_BLOCKS),  # in the order of the scan
         ("predictors", "i2", 4),  # for building an index
         ("slow_entries_seen", "i8"),  # the OR of every entry taken from `slow_tables`
         ("frame", FRAME),
