@@ -17,6 +17,7 @@ from benchmarking.bucket.report import report as report_bucket
 from benchmarking.contestants import WORKLOADS, build
 from benchmarking.data import Setting, find_photos
 from benchmarking.isolation import once
+from benchmarking.peers import pixels as peer_pixels
 from benchmarking.published import contestants as published
 from benchmarking.racing import is_installed, race, verdict
 
@@ -53,6 +54,14 @@ def report_pixels(setting: Setting) -> None:
     print("pixels of the JPEG distortion: levels from Pillow's round trip; target mean under 1.5")
     for quality, (mean, untouched) in once(probes.distortion_errors, setting=setting).items():
         print(f"  quality {quality:<4}mean {mean:.2f}, and {untouched:.2f} with no distortion: {verdict(mean < 1.5)}")
+
+
+def report_peer_pixels(setting: Setting) -> None:
+    print("peer-pixels: levels from Pillow's. Other filters are a few levels away, and a wrong picture is tens")
+    for peer in filter(is_installed, peer_pixels.CHECKED):
+        for form in ("jpeg", "originals"):
+            means = once(peer_pixels.mean_distances, peer, form, setting=setting)
+            print(f"  {peer:<25}{form:<12}mean {statistics.mean(means):.2f}, worst image {max(means):.2f}")
 
 
 def report_memory(setting: Setting) -> None:
@@ -117,6 +126,7 @@ OTHER_PARTS = {
     "threads": threads.report,
     "budget": budget.report,
     "pixels": report_pixels,
+    "peer-pixels": report_peer_pixels,
     "startup": startup.report,
     "memory": report_memory,
     "huge": report_huge_images,

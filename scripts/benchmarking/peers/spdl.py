@@ -26,6 +26,13 @@ def decode(jpeg: Jpeg, crop: Crop) -> Any:
     return spdl.io.decode_packets(packets, filter_desc=filters)
 
 
+def to_batch(frames: list[Any], storage: Any = None) -> Any:
+    """Return the frames as one (images, SIDE, SIDE, 3) uint8 array, which lies in `storage` if that is given."""
+    import spdl.io
+
+    return spdl.io.to_numpy(spdl.io.convert_frames(frames, storage=storage))
+
+
 def build(files: list[str], workload: str, threads: int) -> Pass:
     import spdl.io
     from spdl.pipeline import PipelineBuilder
@@ -37,8 +44,7 @@ def build(files: list[str], workload: str, threads: int) -> Pass:
         return [decode(jpeg, crop_for(jpeg, workload)) for jpeg in chunk]
 
     def gather(chunks: list[list[Any]]) -> Any:
-        frames = [frame for chunk in chunks for frame in chunk]
-        return spdl.io.to_numpy(spdl.io.convert_frames(frames, storage=storage))
+        return to_batch([frame for chunk in chunks for frame in chunk], storage)
 
     def epoch() -> int:
         ordered = in_order(jpegs, workload)
