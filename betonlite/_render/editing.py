@@ -12,7 +12,7 @@ from .._kernels.render.store import OUTPUT
 from .._runtime.parallel import ParallelFor
 from .renderer import View
 
-_EDIT_INTEGERS = struct.Struct(f"={len(EDIT)}q")
+_EDIT_INTEGERS = struct.Struct(f"={EDIT.itemsize // 8}q")
 # Copying a byte is so much quicker than decoding one that it takes this many times more of them to repay a helper.
 _CHEAPNESS = 8
 

@@ -77,7 +77,8 @@ class Recipe(NamedTuple):
 
     def with_edits(self, *edits: Edit) -> Recipe:
         """Return the recipe with further edits. It must be one that has `edits`."""
-        return Recipe(*self[:-1], (*(self.edits or ()), *edits))  # type: ignore[call-arg]
+        # `_replace` takes several times as long. This relies on `edits` being the last field.
+        return Recipe(*self[:-1], (*(self.edits or ()), *edits))
 
     def select(self, numbers: NDArray[np.intp]) -> Recipe:
         """Return the recipe for some images of the batch. It must have no `edits`."""
