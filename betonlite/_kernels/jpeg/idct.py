@@ -96,7 +96,8 @@ def _transform_columns(instructions: Portable, groups: list[Any], count: int, co
             frequencies[pair] = _gather(builder, groups, [at if at < count else None for at in wanted])
     if not frequencies:
         return []
-    return _transform(instructions, frequencies, 1 << (_COLUMN_SHIFT - 1), _COLUMN_SHIFT)
+    rows = _transform(instructions, frequencies, 1 << (_COLUMN_SHIFT - 1))
+    return [builder.ashr(row, constant(row, _COLUMN_SHIFT)) for row in rows]
 
 
 def _gather(builder: Any, groups: list[Any], wanted: list[int | None]) -> Any:
@@ -125,7 +126,7 @@ def _gather(builder: Any, groups: list[Any], wanted: list[int | None]) -> Any:
     return functools.reduce(builder.or_, parts)
 
 
-def _transform(instructions: Portable, frequencies: dict[_Pair, Any], rounding: int, shift: int) -> list[Any]:
+def _transform(instructions: Portable, frequencies: dict[_Pair, Any], rounding: int) -> list[Any]:
     """Emit one axis of the transform. It turns int16 vectors of pairs into an int32 vector for each of eight places."""
     builder = instructions.builder
     places: list[Any] = [None] * BLOCK_SIDE
@@ -138,8 +139,8 @@ def _transform(instructions: Portable, frequencies: dict[_Pair, Any], rounding: 
                 odd = builder.add(odd, weighted)
             else:
                 even = builder.add(even, weighted)
-        places[place] = builder.ashr(builder.add(even, odd), constant(even, shift))
-        places[-1 - place] = builder.ashr(builder.sub(even, odd), constant(even, shift))
+        places[place] = builder.add(even, odd)
+        places[-1 - place] = builder.sub(even, odd)
     return places
 
 
@@ -160,14 +161,13 @@ def _transform_rows(instructions: Portable, frequencies: dict[_Pair, Any]) -> li
     lowest = frequencies[0, 2]
     offset = ir.Constant(lowest.type, [_ROW_OFFSET, 0] * 8)
     raised = call_llvm(builder, "llvm.sadd.sat.v16i16", lowest.type, lowest, offset)
-    columns = _transform(instructions, {**frequencies, (0, 2): raised}, 0, _ROW_SHIFT)
+    columns = _transform(instructions, {**frequencies, (0, 2): raised}, 0)
 
     # Packing leaves four columns of four rows in each half, column by column. Two shuffles put them row by row.
-    two_columns = [instructions.pack_int16(*columns[left : left + 2]) for left in range(0, BLOCK_SIDE, 2)]
     by_rows = [half + 4 * x + y for half in (0, 16) for y in range(4) for x in range(4)]
     sides = []
-    for left in (0, 2):
-        four_columns = instructions.pack_uint8(*two_columns[left : left + 2])
+    for left in (0, 4):
+        four_columns = instructions.shift_and_pack_uint8(columns[left : left + 4], _ROW_SHIFT)
         sides.append(builder.bitcast(shuffle(builder, four_columns, four_columns, by_rows), ir.VectorType(I32, 8)))
     upper = shuffle(builder, *sides, (0, 8, 1, 9, 4, 12, 5, 13))
     lower = shuffle(builder, *sides, (2, 10, 3, 11, 6, 14, 7, 15))

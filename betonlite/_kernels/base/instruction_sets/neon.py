@@ -25,6 +25,17 @@ class Neon(Portable):
     def pack_uint8(self, first: Any, second: Any) -> Any:
         return self._narrow("sqxtun.v8i8", ir.VectorType(I8, 8), first, second)
 
+    def shift_and_pack_uint8(self, vectors: list[Any], shift: int) -> Any:
+        # A narrowing instruction can also shift, but by no more than the bits that it drops. So each of the two
+        # narrowings takes a part of the shift. The first keeps the upper int16 of each lane, which needs no clamping.
+        builder = self.builder
+        shifted = []
+        for first, second in (vectors[:2], vectors[2:]):
+            wide = self._halves_in_turn(first, second)
+            upper = builder.trunc(builder.ashr(wide, constant(wide, 16)), ir.VectorType(I16, 16))
+            shifted.append(builder.ashr(upper, constant(upper, shift - 16)))
+        return self.pack_uint8(*shifted)
+
     def mask_of(self, conditions: Any) -> Any:
         # NEON cannot gather one bit from each byte. So each byte keeps a bit of its own, and neighbours are added up.
         bit_values = ir.Constant(ir.VectorType(I8, 32), [1, 2, 4, 8, 16, 32, 64, -128] * 4)

@@ -42,6 +42,11 @@ class Portable:
         clamped = clamp(self.builder, self._halves_in_turn(first, second), 0, 255)
         return self.builder.trunc(clamped, ir.VectorType(I8, 32))
 
+    def shift_and_pack_uint8(self, vectors: list[Any], shift: int) -> Any:
+        """Shift four int32 vectors right by 16 to 24 bits, and clamp them to uint8. Their halves take turns as above."""
+        shifted = [self.builder.ashr(vector, constant(vector, shift)) for vector in vectors]
+        return self.pack_uint8(self.pack_int16(*shifted[:2]), self.pack_int16(*shifted[2:]))
+
     def mask_of(self, conditions: Any) -> Any:
         """Turn 32 booleans into the bits of an int32, with the first as the lowest."""
         return self.builder.bitcast(conditions, I32)
