@@ -19,11 +19,12 @@ def decode(jpeg: Jpeg, crop: Crop) -> Any:
 
     # Naming the format saves FFmpeg from probing for it. The area filter is the fastest that antialiases.
     packets = spdl.io.demux_image(jpeg.data, demux_config=spdl.io.demux_config(format="jpeg_pipe"))
-    flip = "hflip," if crop.is_flipped else ""
-    filters = (
-        f"crop={crop.width}:{crop.height}:{crop.left}:{crop.top},{flip}scale={SIDE}:{SIDE}:flags=area,format=rgb24"
-    )
-    return spdl.io.decode_packets(packets, filter_desc=filters)
+    # Without "exact", FFmpeg would move the crop's edges to even pixels.
+    filters = [f"crop={crop.width}:{crop.height}:{crop.left}:{crop.top}:exact=1"]
+    if crop.is_flipped:
+        filters.append("hflip")
+    filters += [f"scale={SIDE}:{SIDE}:flags=area", "format=rgb24"]
+    return spdl.io.decode_packets(packets, filter_desc=",".join(filters))
 
 
 def to_batch(frames: list[Any], storage: Any = None) -> Any:
