@@ -2,7 +2,9 @@ import dataclasses
 import gc
 import os
 import sys
+from pathlib import Path
 
+import filelock
 import pytest
 import torch
 from emulation import emulating
@@ -17,13 +19,42 @@ os.environ.setdefault("OMP_NUM_THREADS", "1")
 torch.set_num_threads(1)
 # These files take longest, so they start first, and no worker is left to finish one alone.
 SLOWEST = ["test_manual", "test_kernels", "test_framework_examples", "test_safety", "test_examples", "test_writer"]
-# The tests in these folders are about the writer and its processes.
-WITH_WRITER_PROCESSES = {"writing", "format", "fields", "compat"}
+# The tests in these folders and files are about the writer and its processes.
+WITH_WRITER_PROCESSES = {"writing", "compat", "test_damage", "test_format", "test_fields"}
+# These files are about how sources are understood. Other files convert each kind of source on real workers.
+WITHOUT_WRITER_PROCESSES = {
+    "test_doubtful_trees",
+    "test_manifest_readings",
+    "test_report",
+    "test_splits",
+    "test_advice",
+}
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_collection(session):
+    """Let one worker import the frameworks before the others. In a new environment each would compile them all."""
+    if hasattr(session.config, "workerinput"):  # A pytest that a test starts would inherit xdist's variables.
+        shared = Path(session.config.option.basetemp).parent
+        with filelock.FileLock(shared / "collecting.lock"):
+            if not (shared / "collected").exists():
+                (shared / "collected").touch()
+                return (yield)
+    return (yield)
 
 
 def pytest_collection_modifyitems(items):
     items.sort(key=lambda item: SLOWEST.index(item.path.stem) if item.path.stem in SLOWEST else len(SLOWEST))
-    gc.freeze()  # The frameworks' modules would otherwise make each collection take a third of a second.
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_runtest_setup():
+    """Hide what earlier tests left alive from the garbage collector.
+
+    Frameworks and compiled kernels leave millions of objects, which would make each collection take a third of a second.
+    """
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -33,17 +64,18 @@ def builds_shared_by_workers(tmp_path_factory):
 
 
 @pytest.fixture(scope="module", autouse=True)
-def one_writer_needs_no_fork(request):
+def writers_need_no_fork(request):
     """Forking a process of this size takes longer than most tests do, so a lone worker's job is done in place."""
+    names = {request.path.parent.name, request.path.stem}
     encoded_chunks = filling.encoded_chunks
 
     def in_place(encoder, tasks, num_workers, start_method):
-        if num_workers == 1 and start_method is None:
+        if start_method is None and (num_workers == 1 or names & WITHOUT_WRITER_PROCESSES):
             encoder = dataclasses.replace(encoder, is_for_shard=True)
         return encoded_chunks(encoder, tasks, num_workers, start_method)
 
     with pytest.MonkeyPatch.context() as patch:
-        if request.path.parent.name not in WITH_WRITER_PROCESSES:
+        if not names & WITH_WRITER_PROCESSES:
             patch.setattr(filling, "encoded_chunks", in_place)
         yield
 

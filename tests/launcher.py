@@ -4,6 +4,7 @@ Each line of input is a JSON list: a folder, the number of ranks, a script and i
 the ranks' exit codes. Rank n's output goes to n.txt in the folder.
 """
 
+import gc
 import json
 import multiprocessing
 import os
@@ -16,6 +17,8 @@ import lightning  # noqa: F401
 import timm  # noqa: F401
 import torch
 
+import betonlite.loader
+import betonlite.transforms  # noqa: F401
 from betonlite._render.cpu import load_renderer
 
 
@@ -50,5 +53,6 @@ def run_ranks(folder, ranks, *command):
 
 if __name__ == "__main__":
     load_renderer()
+    gc.freeze()  # A collection in a rank would otherwise touch, and so copy, every page that it shares with this process.
     for line in sys.stdin:
         print(json.dumps(run_ranks(*json.loads(line))), flush=True)

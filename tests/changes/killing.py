@@ -3,6 +3,7 @@
 It prints a line of JSON for each try: what the dataset then holds, and what it holds once the change is made again.
 """
 
+import gc
 import json
 import os
 import shutil
@@ -70,6 +71,7 @@ def copy_of(source, place, step):
 
 def main(change, source, place):
     betonlite._writing.filling.load_kernels(betonlite.Reader(source).handlers)
+    gc.freeze()  # A collection in a child would otherwise touch, and so copy, every page that it shares.
     for step in range(200):
         name = copy_of(source, place, step)
         before = state_of(name) if step == 0 else None

@@ -15,6 +15,7 @@ import pytest
 from helpers import ROOT
 
 from betonlite._cli import main
+from betonlite._kernels.base.disk_cache import cache_folders
 
 PAGES = ["README.md", *sorted(page.relative_to(ROOT).as_posix() for page in (ROOT / "docs").rglob("*.md"))]
 ELSEWHERE = {"docs/guides/gpu.md"}  # test_gpu_decoding runs its code, on the emulation and on a real GPU
@@ -75,14 +76,28 @@ def wheel(tmp_path_factory):
     return built
 
 
+def share_kernels(cache):
+    """Link the wheel's cache to the suite's, so that each kernel is compiled once.
+
+    A kernel's file is named after a digest of all the kernels' source, so a wheel that differed would compile its own.
+    """
+    if os.name != "posix":  # Windows lets few users make links.
+        return
+    suites_own = cache_folders()[0]
+    suites_own.mkdir(parents=True, exist_ok=True)
+    cache.mkdir()
+    (cache / "betonlite").symlink_to(suites_own)
+
+
 class Newcomer:
-    """Has the wheel installed, a folder of photos, and no compiled kernels."""
+    """Has the wheel installed, and a folder of photos."""
 
     def __init__(self, wheel, folder):
         self.folder, self.site = folder, folder / "site"
         pip_install(wheel, self.site)
         [self.command] = [path for path in self.site.glob("*/betonlite*") if path.is_file()]
         self.environment = {**os.environ, "PYTHONPATH": str(self.site), "NUMBA_CACHE_DIR": str(folder / "cache")}
+        share_kernels(folder / "cache")
         self.run(sys.executable, ROOT / "scripts" / "generate_images.py", "photos")
         self.first_steps = self.follow_in_new_processes("README.md")  # makes the train.beton that other pages use
         self.runner = None
@@ -172,8 +187,16 @@ def test_the_readme_runs_from_the_wheel_and_compiles_once(newcomer):
     cold = newcomer.first_steps
     assert "torch.Size([128, 3, 224, 224]) torch.float16" in cold.stdout
     assert str(newcomer.site) in cold.stdout
-    assert "compiling the image decoder" in cold.stderr
     assert "compiling" not in newcomer.follow("README.md")
+
+
+def test_the_user_is_told_when_the_decoder_compiles(newcomer, tmp_path):
+    command = [sys.executable, "-c", "from betonlite._kernels.render.batch import render_jobs; render_jobs.load()"]
+    environment = {**newcomer.environment, "NUMBA_CACHE_DIR": str(tmp_path)}
+    with subprocess.Popen(command, cwd=tmp_path, env=environment, stderr=subprocess.PIPE, text=True) as process:
+        notice = process.stderr.readline()
+        process.kill()  # The notice comes first, so there is no need to wait for the compiler.
+    assert "compiling the image decoder" in notice
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES[1:] if page not in ELSEWHERE and blocks_in(page)])
