@@ -19,11 +19,19 @@ def decode(jpeg: Jpeg, crop: Crop) -> Any:
 
     # Naming the format saves FFmpeg from probing for it. The area filter is the fastest that antialiases.
     packets = spdl.io.demux_image(jpeg.data, demux_config=spdl.io.demux_config(format="jpeg_pipe"))
-    flip = "hflip," if crop.is_flipped else ""
-    filters = (
-        f"crop={crop.width}:{crop.height}:{crop.left}:{crop.top},{flip}scale={SIDE}:{SIDE}:flags=area,format=rgb24"
-    )
-    return spdl.io.decode_packets(packets, filter_desc=filters)
+    # Without "exact", FFmpeg would move the crop's edges to even pixels.
+    filters = [f"crop={crop.width}:{crop.height}:{crop.left}:{crop.top}:exact=1"]
+    if crop.is_flipped:
+        filters.append("hflip")
+    filters += [f"scale={SIDE}:{SIDE}:flags=area", "format=rgb24"]
+    return spdl.io.decode_packets(packets, filter_desc=",".join(filters))
+
+
+def to_batch(frames: list[Any], storage: Any = None) -> Any:
+    """Return the frames as one (images, SIDE, SIDE, 3) uint8 array, which lies in `storage` if that is given."""
+    import spdl.io
+
+    return spdl.io.to_numpy(spdl.io.convert_frames(frames, storage=storage))
 
 
 def build(files: list[str], workload: str, threads: int) -> Pass:
@@ -37,8 +45,7 @@ def build(files: list[str], workload: str, threads: int) -> Pass:
         return [decode(jpeg, crop_for(jpeg, workload)) for jpeg in chunk]
 
     def gather(chunks: list[list[Any]]) -> Any:
-        frames = [frame for chunk in chunks for frame in chunk]
-        return spdl.io.to_numpy(spdl.io.convert_frames(frames, storage=storage))
+        return to_batch([frame for chunk in chunks for frame in chunk], storage)
 
     def epoch() -> int:
         ordered = in_order(jpegs, workload)
