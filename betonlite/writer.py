@@ -145,7 +145,11 @@ class DatasetWriter:
         self._source_digest = ""  # This tells the shards of one source from those of another.
 
     def from_indexed_dataset(
-        self, dataset: Any, indices: Iterable[int] | None = None, chunksize: int | None = None, shuffle_indices: bool = False
+        self,
+        dataset: Any,
+        indices: Iterable[int] | None = None,
+        chunksize: int | None = None,
+        shuffle_indices: bool = False,
     ) -> None:
         """Write the samples of a map-style dataset, such as a list or a `torch.utils.data.Dataset`.
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import importlib
+import re
 import time
 from pathlib import Path
 
@@ -37,7 +38,7 @@ def find_kernels() -> list[Kernel]:
     """Return all of the package's kernels. Only the modules that declare one are imported, since others need extras."""
     package = Path(__file__).parent.parent
     for source in sorted(package.rglob("*.py")):
-        if b"kernel(" in source.read_bytes():
+        if re.search(rb"(kernel|subroutine)\(", source.read_bytes()):
             parts = source.relative_to(package.parent).with_suffix("").parts
             importlib.import_module(".".join(parts).removesuffix(".__init__"))
     return [kernel for kernel in Kernel.declared if kernel.__module__.startswith(f"{package.name}.")]

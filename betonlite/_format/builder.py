@@ -69,7 +69,8 @@ class FileBuilder:
         """Write a chunk's data after the data so far, and note its samples in the sample table."""
         if not len(chunk.sample_table):
             return
-        sample_table = chunk.sample_table.view(np.uint8).copy().view(self._entry_type)  # Bytes copy faster than records.
+        # NumPy copies bytes faster than records.
+        sample_table = chunk.sample_table.view(np.uint8).copy().view(self._entry_type)
         payload = memoryview(chunk.payload)
         if len(payload) <= self._left_in_page():  # No sample has to jump, so small ones need no look one by one.
             start = self._allocate(len(payload))

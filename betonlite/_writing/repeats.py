@@ -1,7 +1,7 @@
 """Recognise a sample that is laid out just like the one before it, so that no field need encode it.
 
-Datasets of small samples are mostly numbers and arrays of one shape. For those, the fields' checks and conversions would
-take longer than all the rest of the writing.
+Datasets of small samples are mostly numbers and arrays of one shape. For those, the fields' checks and conversions
+would take longer than all the rest of the writing.
 """
 
 from __future__ import annotations

@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 
 from .._kernels.base.checksum import checksum_ranges
 from .._kernels.base.gather import pack_rectangles
-from .._kernels.jpeg.probe import probe_jpegs
 from .._kernels.jpeg.indexer import index_jpeg
+from .._kernels.jpeg.probe import probe_jpegs
 from .._kernels.jpeg.seek_index import MAX_JPEG_BYTES
 from .._kernels.render.indexing import copy_with_indexes
 from .._render.renderer import Renderer

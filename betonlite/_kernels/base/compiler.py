@@ -1,16 +1,19 @@
 """Numba's compiler, arranged so that a kernel and all that it calls are optimised once, together.
 
 Left to itself, Numba optimises each function with all its callees, and makes machine code of it, though only the
-kernel's is ever run. It also compiles a function again for each constant that is passed to it.
+kernel's is ever run. It also compiles a function again for each constant that is passed to it, and searches all that it
+knows of an operator at each use of it.
 """
 
 from __future__ import annotations
 
 import functools
 import inspect
+import operator
 from collections.abc import Callable
 from typing import Any
 
+from llvmlite import ir
 from numba import types
 from numba.core import codegen, compiler, registry, typed_passes, untyped_passes
 from numba.core.typing import templates
@@ -29,10 +32,57 @@ class LeanCompiler(compiler.CompilerBase):
     """Numba's usual passes, without those for closures and array expressions."""
 
     def define_pipelines(self) -> list[Any]:
+        self.state.typingctx = _QuickTyping()
         pipeline = compiler.DefaultPassBuilder.define_nopython_pipeline(self.state)
         pipeline.passes = [entry for entry in pipeline.passes if entry[0] not in _NEEDLESS_PASSES]
         pipeline.finalize()
         return [pipeline]
+
+
+class _QuickTyping:
+    """Numba's typing context, as type inference sees it while a kernel compiles."""
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(registry.cpu_target.typing_context, name)
+
+    def resolve_function_type(self, function: Any, arguments: Any, keywords: Any) -> Any:
+        return _signature_of_call(function, tuple(arguments), tuple(keywords.items()))
+
+    def resolve_value_type(self, value: Any) -> Any:
+        if value is min or value is max:
+            return _MIN if value is min else _MAX
+        return registry.cpu_target.typing_context.resolve_value_type(value)
+
+
+@functools.cache
+def _signature_of_call(function: Any, arguments: tuple[Any, ...], keywords: tuple[tuple[str, Any], ...]) -> Any:
+    return registry.cpu_target.typing_context.resolve_function_type(function, arguments, dict(keywords))
+
+
+def _choosing_by(is_better: Callable[[Any, Any], bool]) -> Any:
+    """Return the Numba type of a function that takes numbers, and returns the first than which none is better."""
+
+    class Typing(templates.AbstractTemplate):
+        key = staticmethod(lambda *numbers: None)  # Numba only needs something to know the function by.
+
+        def generic(self, arguments: Any, keywords: Any) -> Any:
+            common = self.context.unify_types(*map(types.unliteral, arguments))
+            return common(*[common] * len(arguments))
+
+    def emit_choice(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        compare = context.get_function(is_better, types.boolean(*signature.args[:2]))
+        best, *others = arguments
+        for other in others:
+            best = builder.select(compare(builder, (other, best)), other, best)
+        return best
+
+    lower_builtin(Typing.key, types.VarArg(types.Number))(emit_choice)
+    return types.Function(Typing)
+
+
+# Numba's own `min` and `max` take a whole run of its compiler for each kind of argument.
+_MIN = _choosing_by(operator.lt)
+_MAX = _choosing_by(operator.gt)
 
 
 class _UnoptimisedLibrary(codegen.JITCodeLibrary):
@@ -72,6 +122,27 @@ def make_callable_from_kernels(function: Callable[..., Any], must_inline: bool) 
 
     templates.infer_global(function, types.Function(Typing))
     lower_builtin(function, types.VarArg(types.Any))(emit_call)
+
+
+def make_callable_by_address(callee: Any, signature: Any, variable: str) -> None:
+    """Teach Numba to compile calls of `callee`, whose machine code is at the address that a global `variable` holds."""
+
+    class Typing(templates.ConcreteTemplate):
+        key = callee
+        cases = (signature,)
+
+    def emit_call(context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
+        function_type = context.call_conv.get_function_type(signature.return_type, signature.args)
+        module = builder.module
+        address = module.globals.get(variable) or ir.GlobalVariable(module, function_type.as_pointer(), variable)
+        function = builder.load(address)
+        _status, result = context.call_conv.call_function(
+            builder, function, signature.return_type, signature.args, arguments
+        )
+        return result
+
+    templates.infer_global(callee, types.Function(Typing))
+    lower_builtin(callee, types.VarArg(types.Any))(emit_call)
 
 
 def _compile_to_ir(function: Callable[..., Any], argument_types: tuple[Any, ...], must_inline: bool) -> Any:

@@ -50,7 +50,8 @@ class KernelCache(caching.NullCache):
     There is one file for each source, signature, CPU and release of Python and the libraries. It holds a digest and
     then a pickle. The digest also covers the file's name, so another kernel's file does not pass.
 
-    After a miss it holds a lock until `locks` closes, so that other processes wait for this one's result.
+    After a miss it calls `on_miss` with itself. It then holds a lock until `locks` closes, so that other processes wait
+    for this one's result.
 
     Attributes:
         file: The file that was read or written, if one was.
@@ -58,9 +59,12 @@ class KernelCache(caching.NullCache):
         folder_to_write: After a miss, where the file is to go, or None if no folder can be written.
     """
 
-    def __init__(self, function: Callable[..., Any], locks: contextlib.ExitStack) -> None:
+    def __init__(
+        self, function: Callable[..., Any], locks: contextlib.ExitStack, on_miss: Callable[[KernelCache], None]
+    ) -> None:
         self._function = function
         self._locks = locks
+        self._on_miss = on_miss
         self._name = ""
         self.file: Path | None = None
         self.was_hit = False
@@ -71,9 +75,11 @@ class KernelCache(caching.NullCache):
         try:
             self._name = self._file_name(signature, target_context.codegen())
         except OSError:  # Without the source, nothing would tell an outdated file.
-            return None
-        pickled = self._find()
+            pickled = None
+        else:
+            pickled = self._find()
         if pickled is None:
+            self._on_miss(self)
             return None
         self.was_hit = True
         # Numba's own cache refreshes the context first, which imports all that a compile needs. That takes longer

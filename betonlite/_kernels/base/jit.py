@@ -1,27 +1,31 @@
 """The decorators that compile our functions with Numba.
 
 `kernel` marks a function that Python calls. `internal` and `inlined` mark functions that only compiled code calls.
-Those two differ in speed and in compile time, and not in what the function does.
+Those two differ in speed and in compile time, and not in what the function does. Each becomes a part of every kernel
+that calls it. A `subroutine` is also called only by compiled code, but is compiled once, apart from its callers.
 """
 
 from __future__ import annotations
 
 import contextlib
+import ctypes
 import functools
 import gc
 import hashlib
+import inspect
 import os
 import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, ClassVar, TypeVar
 
+import llvmlite.binding
 import numba
-from numba.core import event
 from numba.core.compiler_lock import global_compiler_lock
 
-from .compiler import LeanCompiler, make_callable_from_kernels
+from .compiler import LeanCompiler, make_callable_by_address, make_callable_from_kernels
 from .disk_cache import KernelCache
+from .second_process import compiling_in_second_process
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
 
@@ -81,11 +85,11 @@ class Kernel:
 
     declared: ClassVar[list[Kernel]] = []  # These are the kernels of all the modules that have been imported.
 
-    def __init__(self, function: Callable[..., Any], arguments: tuple[Any, ...], nogil: bool, notice: str) -> None:
+    def __init__(self, function: Callable[..., Any], signature: Any, notice: str, **options: bool) -> None:
         self._function = function
-        self._arguments = arguments
-        self._nogil = nogil
+        self._signature = signature
         self._notice = notice
+        self._options = {**_OPTIONS, **options}
         self._compiled: Callable[..., Any] | None = None
         self.cache_file: Path | None = None
         self.was_compiled = False
@@ -105,20 +109,57 @@ class Kernel:
             # A cache file is named after the function. With the build's id in the name, an edit to any kernel leads
             # to a new file.
             self._function.__qualname__ = f"{self._function.__name__}_{_build_id()}"
-            self._compiled = self._compile()
+            self._compiled = self._load_with_subroutines()
         return self._compiled
 
-    def _compile(self) -> Callable[..., Any]:
+    def _load_with_subroutines(self) -> Any:
+        missing = [callee for callee in _subroutines_of(self._function) if callee._compiled is None]
+        with contextlib.ExitStack() as second_process:
+
+            def on_compile(cache: KernelCache) -> None:
+                is_kept = cache.folder_to_write is not None
+                if self._notice:
+                    advice = "later runs reuse it" if is_kept else "set NUMBA_CACHE_DIR to a writable folder to keep it"
+                    print(f"betonlite: compiling {self._notice} for this CPU; {advice}.", file=sys.stderr)
+                if missing and is_kept:
+                    second_process.enter_context(compiling_in_second_process([callee._function for callee in missing]))
+
+            dispatcher = self._compile(on_compile)
+            # The second process works from the front, so this one takes what that has not reached.
+            for callee in reversed(missing):
+                callee.load()
+        return dispatcher
+
+    def _compile(self, on_compile: Callable[[KernelCache], None]) -> Any:
+        """Return a Numba dispatcher that holds the machine code. `on_compile` is called first if none is on disk."""
         with _jit_enabled(), _garbage_collection_paused(), contextlib.ExitStack() as locks:
-            dispatcher = numba.njit(nogil=self._nogil, pipeline_class=LeanCompiler, **_OPTIONS)(self._function)
+            dispatcher = numba.njit(pipeline_class=LeanCompiler, **self._options)(self._function)
             # Numba's `enable_caching` installs its own cache in the same way.
-            dispatcher._cache = cache = KernelCache(self._function, locks)
-            notice = _CompileNotice(dispatcher, self._notice, cache)
-            with event.install_listener("numba:compile", notice):
-                dispatcher.compile(self._arguments)
+            dispatcher._cache = cache = KernelCache(self._function, locks, on_miss=on_compile)
+            dispatcher.compile(self._signature)
         dispatcher.disable_compile()
         self.cache_file = cache.file
         self.was_compiled = not cache.was_hit
+        return dispatcher
+
+
+class Subroutine(Kernel):
+    """A function that kernels call through a variable, which holds its address once it is loaded.
+
+    Loading a kernel loads the subroutines that it calls.
+    """
+
+    def __init__(self, function: Callable[..., Any], signature: Any) -> None:
+        super().__init__(function, signature, notice="", no_cpython_wrapper=True)
+        self._address = ctypes.c_void_p()
+        variable = f"{function.__module__}.{function.__name__}.address"
+        llvmlite.binding.add_symbol(variable, ctypes.addressof(self._address))
+        make_callable_by_address(self, signature, variable)
+
+    def _load_with_subroutines(self) -> Any:
+        dispatcher = super()._load_with_subroutines()
+        (compiled,) = dispatcher.overloads.values()
+        self._address.value = compiled.library.get_pointer_to_function(compiled.fndesc.llvm_func_name)
         return dispatcher
 
 
@@ -128,25 +169,22 @@ def kernel(*arguments: Any, nogil: bool = True, notice: str = "") -> Callable[[C
     Pass `nogil=False` for a kernel that takes microseconds, since winning the GIL back would cost more than it does.
     For a kernel that is slow to compile, pass a name such as "the image decoder" as `notice`, and the user is told.
     """
-    return lambda function: Kernel(function, arguments, nogil, notice)
+    return lambda function: Kernel(function, arguments, notice, nogil=nogil)
 
 
-class _CompileNotice(event.Listener):
-    """Tells the user when a kernel starts to compile. It stays silent if the kernel is read from disk."""
+def subroutine(result: Any, *arguments: Any) -> Callable[[Callable[..., Any]], Subroutine]:
+    """Declare a `Subroutine` by the Numba types of its result and its arguments. Callers must import it by name."""
+    return lambda function: Subroutine(function, result(*arguments))
 
-    def __init__(self, dispatcher: Any, notice: str, cache: KernelCache) -> None:
-        self._dispatcher = dispatcher
-        self._notice = notice
-        self._cache = cache
 
-    def on_start(self, started: Any) -> None:
-        if self._notice and started.data["dispatcher"] is self._dispatcher:
-            is_kept = self._cache.folder_to_write is not None
-            advice = "later runs reuse it" if is_kept else "set NUMBA_CACHE_DIR to a writable folder to keep it"
-            print(f"betonlite: compiling {self._notice} for this CPU; {advice}.", file=sys.stderr)
-
-    def on_end(self, ended: Any) -> None:
-        pass
+def _subroutines_of(function: Callable[..., Any]) -> list[Subroutine]:
+    """Return the subroutines that a function names, itself or through the functions that it names."""
+    reached: list[Any] = [function]
+    for caller in reached:
+        if inspect.isfunction(caller):
+            named = (caller.__globals__.get(name) for name in caller.__code__.co_names)
+            reached += [f for f in named if (inspect.isfunction(f) or isinstance(f, Subroutine)) and f not in reached]
+    return [callee for callee in reached if isinstance(callee, Subroutine)]
 
 
 @functools.cache

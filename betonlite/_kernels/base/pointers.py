@@ -39,6 +39,9 @@ class PointerType(types.Type):
         return types.int64 if isinstance(self.dtype, types.Integer) else self.dtype
 
 
+BYTE_POINTER = PointerType(types.uint8)
+
+
 @register_model(PointerType)
 class _PointerModel(models.PrimitiveModel):
     """Tells Numba to represent a `PointerType` as a plain LLVM pointer."""

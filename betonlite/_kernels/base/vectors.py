@@ -1,8 +1,8 @@
 """256-bit SIMD vectors for Numba, as LLVM IR that any CPU can run.
 
 A vector holds several numbers, each in a *lane*: 32 x uint8, 16 x int16, 8 x int32 or 8 x float32. The arithmetic
-operators work lane by lane, and also take a scalar on the right. Every operation gives the same bits on every CPU, except
-that float arithmetic may be fused.
+operators work lane by lane, and also take a scalar on the right. Every operation gives the same bits on every CPU,
+except that float arithmetic may be fused.
 
 llvm_ir.py says how to read a function that is marked `@intrinsic`.
 """

@@ -4,8 +4,8 @@ One walk is a chain of loads, each of which waits for the last. So the stretch i
 the CPU overlaps. Only the first scout knows that an MCU starts where it does. The others assume so, and read nonsense
 for a while. But Huffman codes fall back into step by themselves, usually within a few MCUs.
 
-Each scout logs the blocks that it passes. A log is right from any MCU on that really starts where the log has one, since
-from there the scout read what any decoder would. It is for the reader of the logs to find such an MCU.
+Each scout logs the blocks that it passes. A log is right from any MCU on that really starts where the log has one,
+since from there the scout read what any decoder would. It is for the reader of the logs to find such an MCU.
 """
 
 from __future__ import annotations
@@ -17,8 +17,8 @@ from ..base.jit import inlined, internal
 from ..base.pointers import Pointer, Record, pointer, start_of
 from .bitstream import peek, position_of
 from .huffman import look_up
-from .state import BLOCK_SIZE
 from .scout_tables import CURSORS_PER_BLOCK, SCOUT_TABLES, STUCK
+from .state import BLOCK_SIZE
 from .table_entries import ADVANCE_SHIFT, FAST_BITS, SLOW, advance_of, length_of
 
 SCOUTS = 8
@@ -55,8 +55,8 @@ BLOCK_FINDER = np.dtype(
 def find_blocks(state: Record, finder: Record, start: int, end: int) -> None:
     """Fill in the logs for the bits of `finder.window` from `start`, where an MCU begins, up to `end`.
 
-    `build_scout_tables` must have filled in `finder.tables`. A log may stop short of the next one, or overlap it. Entries
-    above `end` mean nothing. No block that is logged has a code that does not exist.
+    `build_scout_tables` must have filled in `finder.tables`. A log may stop short of the next one, or overlap it.
+    Entries above `end` mean nothing. No block that is logged has a code that does not exist.
     """
     positions = start_of(finder.positions)
     stops = start_of(finder.stops)

@@ -5,17 +5,20 @@ This hands segments out to the lanes (lanes.py), checks where their runs end, an
 
 from __future__ import annotations
 
+from numba import types
+
 from ..base.integers import trailing_zeros
-from ..base.jit import inlined, internal
-from ..base.pointers import CACHE_LINE_BYTES, Pointer, Record, copy_bytes, prefetch, start_of, zero_bytes
+from ..base.jit import inlined, subroutine
+from ..base.pointers import BYTE_POINTER, CACHE_LINE_BYTES, Pointer, Record, copy_bytes, prefetch, start_of, zero_bytes
 from .bitstream import position_of, restart_marker, skip_marker, unstuff
 from .huffman import met_bad_code
 from .lanes import advance_lanes
-from .planes import Region, run_to_planes
+from .planes import REGION_TYPE, Region, run_to_planes
 from .seek_index import bit_offset_at, predictors_at
 from .state import (
     BLOCK_SIZE,
     FINISHED,
+    JPEG_STATE_RECORD,
     LANE_COEFFICIENTS,
     LANE_STREAM_BYTES,
     LANES,
@@ -32,7 +35,7 @@ _NO_RESTART = 0
 _BAD_RUN = -1
 
 
-@internal
+@subroutine(types.boolean, JPEG_STATE_RECORD, BYTE_POINTER, types.int64, BYTE_POINTER, REGION_TYPE)
 def decode_region(state: Record, jpeg: Pointer, size: int, index: Pointer, region: Region) -> bool:
     """Fill the region's planes. Returns False if the scan is irregular, or disagrees with the index.
 

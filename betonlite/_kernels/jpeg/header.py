@@ -7,15 +7,24 @@ itself, and a body. cuda/include/jpeg_header.cuh follows the same rules.
 from __future__ import annotations
 
 import numpy as np
+from numba import types
 
 from ..base.integers import ceil_divide
-from ..base.jit import inlined, internal
-from ..base.pointers import Pointer, Record, pointer, start_of, zero_bytes
+from ..base.jit import inlined, subroutine
+from ..base.pointers import BYTE_POINTER, Pointer, Record, pointer, start_of, zero_bytes
 from . import refusals
 from .huffman import build_huffman_table
 from .idct import GROUP
 from .refusals import ACCEPTED
-from .state import BLOCK_SIDE, BLOCK_SIZE, HUFFMAN_TABLES, MOST_SYMBOLS, QUANTISERS_OF_A_PAIR, TABLES_OF_A_KIND
+from .state import (
+    BLOCK_SIDE,
+    BLOCK_SIZE,
+    HUFFMAN_TABLES,
+    JPEG_STATE_RECORD,
+    MOST_SYMBOLS,
+    QUANTISERS_OF_A_PAIR,
+    TABLES_OF_A_KIND,
+)
 from .table_entries import FAST_ENTRIES, LONGEST_CODE
 
 # These are the codes of markers. Most from 0xC0 to 0xCF start a frame header, and say how the JPEG is coded.
@@ -59,7 +68,7 @@ _ADOBE_RGB = 0  # as a transform
 _NO_ADOBE_MARKER = -1  # likewise
 
 
-@internal
+@subroutine(types.int64, JPEG_STATE_RECORD, BYTE_POINTER, types.int64)
 def read_header(state: Record, jpeg: Pointer, size: int) -> int:
     """Fill in `state.frame` and the tables from the uint8 at `jpeg`, and return a status from refusals.py.
 

@@ -1,7 +1,7 @@
 """Check a whole JPEG and make its seek index, as the writer does for every JPEG that it stores.
 
-The index of a sound JPEG is put together from the logs of `block_finder`. Any other JPEG is left to `build_index`, which
-walks it from one symbol to the next, and alone says what is wrong with it.
+The index of a sound JPEG is put together from the logs of `block_finder`. Any other JPEG is left to `build_index`,
+which walks it from one symbol to the next, and alone says what is wrong with it.
 """
 
 from __future__ import annotations
@@ -50,8 +50,8 @@ def new_block_finder() -> NDArray[Any]:
 def index_jpeg(states: Any, finders: Any, address: int, size: int, index: Any) -> tuple[int, int]:
     """Write the index of the `size` bytes at `address`, which may hold anything, into the uint8 array `index`.
 
-    Returns what was found, and the size that the index has or needs. `states` comes from `new_jpeg_state`, and `finders`
-    from `new_block_finder`. If `finders` is empty instead, the result is the same, and takes longer.
+    Returns what was found, and the size that the index has or needs. `states` comes from `new_jpeg_state`, and
+    `finders` from `new_block_finder`. If `finders` is empty instead, the result is the same, and takes longer.
     """
     state = states[0]
     frame = state.frame

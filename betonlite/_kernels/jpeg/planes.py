@@ -5,9 +5,10 @@ from __future__ import annotations
 from typing import NamedTuple
 
 import numpy as np
+from numba import types
 
 from ..base.jit import inlined, internal
-from ..base.pointers import Pointer, Record, copy_bytes, start_of
+from ..base.pointers import BYTE_POINTER, Pointer, PointerType, Record, copy_bytes, start_of
 from ..base.vectors import Vector, is_zero, load, rearranged, splat, store, store_halves
 from .idct import SPARSE_COEFFICIENTS, inverse_dct, sparse_inverse_dct
 from .state import BLOCK_SIDE, BLOCK_SIZE, FINISHED, FIRST_CURSOR, LANE_COEFFICIENTS, QUANTISERS_OF_A_PAIR
@@ -33,6 +34,11 @@ class Region(NamedTuple):
     luma_pitch: int
     chroma: Pointer  # Cb and Cr take turns in its rows, byte by byte.
     chroma_pitch: int
+
+
+_SPANS = PointerType(types.int32)
+_PLANE = (BYTE_POINTER, types.int64)
+REGION_TYPE = types.NamedTuple((types.int64, types.int64, types.int64, _SPANS, _SPANS, *_PLANE, *_PLANE), Region)
 
 
 @inlined

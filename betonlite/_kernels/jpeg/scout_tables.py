@@ -5,8 +5,8 @@ table_entries.py, so one addition moves both a count of bits and a cursor. A sco
 its block's place in the MCU, plus the coefficients of that block that it has passed.
 
 All that would need a branch is done by the choice of table, which the cursor makes. At the start of a block that is a
-DC table. Then comes an AC table of several symbols to a skip, and near the block's end one of single symbols, so that no
-skip runs into the next block. Past the end it is a table of zeros, whose skips stay where they are.
+DC table. Then comes an AC table of several symbols to a skip, and near the block's end one of single symbols, so that
+no skip runs into the next block. Past the end it is a table of zeros, whose skips stay where they are.
 """
 
 from __future__ import annotations

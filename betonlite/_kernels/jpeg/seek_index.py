@@ -9,14 +9,15 @@ from __future__ import annotations
 from typing import Any
 
 import numpy as np
+from numba import types
 
 from ..base.integers import top_bits, unlikely
-from ..base.jit import inlined, internal
-from ..base.pointers import Pointer, Record, copy_bytes, pointer, start_of, zero_bytes
+from ..base.jit import inlined, subroutine
+from ..base.pointers import BYTE_POINTER, Pointer, Record, copy_bytes, pointer, start_of, zero_bytes
 from .bitstream import peek, position_of, restart_marker, skip_marker, stuffed_length, unstuff
 from .header import END_OF_IMAGE
 from .huffman import build_skip_table, look_up, met_bad_code
-from .state import BLOCK_SIZE, PREDICTOR_BYTES, SEGMENT_BYTES
+from .state import BLOCK_SIZE, JPEG_STATE_RECORD, PREDICTOR_BYTES, SEGMENT_BYTES
 from .table_entries import BIAS_SHIFT, FAST_BITS, advance_of, drop_symbol, length_of, value_of
 
 # The header is two uint16: the number of the layout, and the MCUs in a segment.
@@ -87,7 +88,7 @@ def write_checkpoint(index: Pointer, checkpoint: int, bit_offset: int, predictor
     copy_bytes(entry + _BIT_OFFSET_BYTES, predictors, PREDICTOR_BYTES)
 
 
-@internal
+@subroutine(types.int64, JPEG_STATE_RECORD, BYTE_POINTER, types.int64, types.int64, BYTE_POINTER)
 def build_index(state: Record, jpeg: Pointer, size: int, rows: int, index: Pointer) -> int:
     """Walk the first `rows` rows of MCUs, and write `index_size(frame, rows)` bytes of index.
 

@@ -148,7 +148,8 @@ JPEG_STATE = np.dtype(
         ("lanes", LANE, LANES),
     ]
 )
-JPEG_STATE_ARRAY = numba.from_dtype(JPEG_STATE)[::1]
+JPEG_STATE_RECORD = numba.from_dtype(JPEG_STATE)
+JPEG_STATE_ARRAY = JPEG_STATE_RECORD[::1]
 
 
 def new_jpeg_state() -> NDArray[Any]:

@@ -43,7 +43,7 @@ class Portable:
         return self.builder.trunc(clamped, ir.VectorType(I8, 32))
 
     def shift_and_pack_uint8(self, vectors: list[Any], shift: int) -> Any:
-        """Shift four int32 vectors right by 16 to 24 bits, and clamp them to uint8. Their halves take turns as above."""
+        """Shift four int32 vectors right by 16 to 24 bits, and clamp them to uint8. Their halves take turns too."""
         shifted = [self.builder.ashr(vector, constant(vector, shift)) for vector in vectors]
         return self.pack_uint8(self.pack_int16(*shifted[:2]), self.pack_int16(*shifted[2:]))
 
