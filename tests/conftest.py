@@ -51,7 +51,7 @@ def pytest_collection_modifyitems(items):
 def pytest_runtest_setup():
     """Hide what earlier tests left alive from the garbage collector.
 
-    Frameworks and compiled kernels leave millions of objects, which would make each collection take a third of a second.
+    Frameworks and compiled kernels leave millions of objects, so each collection would take a third of a second.
     """
     gc.collect()
     gc.freeze()

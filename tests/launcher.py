@@ -53,6 +53,7 @@ def run_ranks(folder, ranks, *command):
 
 if __name__ == "__main__":
     load_renderer()
-    gc.freeze()  # A collection in a rank would otherwise touch, and so copy, every page that it shares with this process.
+    # A collection in a rank would otherwise touch, and so copy, every page that it shares with this process.
+    gc.freeze()
     for line in sys.stdin:
         print(json.dumps(run_ranks(*json.loads(line))), flush=True)

@@ -126,7 +126,7 @@ def gil_microseconds(threads: int, batch_size: int, setting: Setting) -> Iterato
     loader.batch_size = batch_size
     loader.indices = np.tile(loader.indices, 8)  # Epochs are long, so that starting one counts little.
     for kernel in gc.get_objects():
-        if type(kernel) is Kernel and kernel._nogil and kernel._compiled:
+        if type(kernel) is Kernel and kernel._options["nogil"] and kernel._compiled:
             kernel._compiled = counted_as_without_gil(kernel._compiled)
     threading.Condition.wait = counted_as_without_gil(threading.Condition.wait)  # type: ignore[method-assign]
 

@@ -24,7 +24,7 @@ with numba.core.event.install_recorder("numba:compile") as recorder:
     for module in pkgutil.walk_packages(betonlite.__path__, "betonlite."):
         if module.name != "betonlite.__main__":
             importlib.import_module(module.name)
-    kernels = [value.load() for value in gc.get_objects() if type(value) is Kernel]
+    kernels = [value.load() for value in gc.get_objects() if issubclass(type(value), Kernel)]
 print(len(kernels), len(recorder.buffer))
 """
 SOURCE = """

@@ -9,7 +9,6 @@ from __future__ import annotations
 
 import functools
 import inspect
-import operator
 from collections.abc import Callable
 from typing import Any
 
@@ -19,6 +18,8 @@ from numba.core import codegen, compiler, registry, typed_passes, untyped_passes
 from numba.core.typing import templates
 from numba.extending import lower_builtin
 
+from .builtins import REPLACEMENTS
+
 # These passes take time for every function, and serve only features that kernels do without.
 _NEEDLESS_PASSES = (
     untyped_passes.InlineClosureLikes,
@@ -26,6 +27,7 @@ _NEEDLESS_PASSES = (
     typed_passes.InlineOverloads,
     typed_passes.NopythonRewrites,
 )
+_STACK_ALIGNMENT = 32  # bytes, as in a vector
 
 
 class LeanCompiler(compiler.CompilerBase):
@@ -49,9 +51,7 @@ class _QuickTyping:
         return _signature_of_call(function, tuple(arguments), tuple(keywords.items()))
 
     def resolve_value_type(self, value: Any) -> Any:
-        if value is min or value is max:
-            return _MIN if value is min else _MAX
-        return registry.cpu_target.typing_context.resolve_value_type(value)
+        return REPLACEMENTS.get(id(value)) or registry.cpu_target.typing_context.resolve_value_type(value)
 
 
 @functools.cache
@@ -59,34 +59,17 @@ def _signature_of_call(function: Any, arguments: tuple[Any, ...], keywords: tupl
     return registry.cpu_target.typing_context.resolve_function_type(function, arguments, dict(keywords))
 
 
-def _choosing_by(is_better: Callable[[Any, Any], bool]) -> Any:
-    """Return the Numba type of a function that takes numbers, and returns the first than which none is better."""
-
-    class Typing(templates.AbstractTemplate):
-        key = staticmethod(lambda *numbers: None)  # Numba only needs something to know the function by.
-
-        def generic(self, arguments: Any, keywords: Any) -> Any:
-            common = self.context.unify_types(*map(types.unliteral, arguments))
-            return common(*[common] * len(arguments))
-
-    def emit_choice(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        compare = context.get_function(is_better, types.boolean(*signature.args[:2]))
-        best, *others = arguments
-        for other in others:
-            best = builder.select(compare(builder, (other, best)), other, best)
-        return best
-
-    lower_builtin(Typing.key, types.VarArg(types.Number))(emit_choice)
-    return types.Function(Typing)
-
-
-# Numba's own `min` and `max` take a whole run of its compiler for each kind of argument.
-_MIN = _choosing_by(operator.lt)
-_MAX = _choosing_by(operator.gt)
-
-
 class _UnoptimisedLibrary(codegen.JITCodeLibrary):
     """Holds a function as plain LLVM IR, for its callers to link in."""
+
+    def add_ir_module(self, module: Any) -> None:
+        for function in module.functions:
+            if function.blocks and "alwaysinline" not in function.attributes:
+                # A loop in a function of its own has all the registers to itself. The vectors that still do not fit
+                # go to the stack, and are slow there if they straddle two cache lines.
+                function.attributes.add("noinline")
+                function.attributes.alignstack = _STACK_ALIGNMENT
+        super().add_ir_module(module)
 
     def _optimize_functions(self, module: Any) -> None:
         module.data_layout = self._codegen._data_layout

@@ -64,7 +64,7 @@ def _garbage_collection_paused() -> Iterator[None]:
 
 
 def internal(function: _Function) -> _Function:
-    """Mark a function that only compiled code calls."""
+    """Mark a function that only compiled code calls, and that stays a function of its own."""
     make_callable_from_kernels(function, must_inline=False)
     return function
 

@@ -158,7 +158,7 @@ def build_skip_table(state: Record, table: int) -> None:
         skips[index] = entry
 
 
-@internal
+@inlined
 def _fill(entries: Pointer, count: int, entry: int) -> None:
     for at in range(count):
         entries[at] = entry

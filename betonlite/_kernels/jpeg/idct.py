@@ -59,7 +59,8 @@ def _inverse_dct_of_first(count: int) -> Any:
 
         def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
             instructions = instructions_for(context, builder)
-            groups = [_dequantise(builder, *args, start) for start in range(0, count, GROUP)]
+            first, second, quantisers = args
+            groups = [_dequantise(builder, first, second, quantisers, start) for start in range(0, count, GROUP)]
             top: dict[_Pair, Any] = {}
             bottom: dict[_Pair, Any] = {}
             for column_pairs in (_LOW_PAIRS, _HIGH_PAIRS):
@@ -169,6 +170,7 @@ def _transform_rows(instructions: Portable, frequencies: dict[_Pair, Any]) -> li
     for left in (0, 4):
         four_columns = instructions.shift_and_pack_uint8(columns[left : left + 4], _ROW_SHIFT)
         sides.append(builder.bitcast(shuffle(builder, four_columns, four_columns, by_rows), ir.VectorType(I32, 8)))
-    upper = shuffle(builder, *sides, (0, 8, 1, 9, 4, 12, 5, 13))
-    lower = shuffle(builder, *sides, (2, 10, 3, 11, 6, 14, 7, 15))
+    left_side, right_side = sides
+    upper = shuffle(builder, left_side, right_side, (0, 8, 1, 9, 4, 12, 5, 13))
+    lower = shuffle(builder, left_side, right_side, (2, 10, 3, 11, 6, 14, 7, 15))
     return [builder.bitcast(rows, four_columns.type) for rows in (upper, lower)]

@@ -26,9 +26,9 @@ SLOW_STEP = SLOW >> 8
 LONGEST_STEP = 14
 
 # These are the bits of each kind of table's index. More bits take in more symbols, but crowd the first-level cache.
-import os
-
-_LUMA_BITS, _CHROMA_BITS, _SINGLE_BITS = map(int, os.environ.get("BITS", "11,10,8").split(","))
+_LUMA_BITS = 11
+_CHROMA_BITS = 10
+_SINGLE_BITS = 8  # for tables without leading symbols
 
 _ENTRY_SHIFT = 8 * LENGTH_AT
 _SHORTEST_SYMBOL = 2  # bits; nearly no table has a shorter one

@@ -66,8 +66,8 @@ def render_jpeg(
         return free
     luma_columns = pointer(luma_memory, np.int16)
     chroma_columns = pointer(chroma_memory, np.int16)
-    luma = Channel(luma_columns + (-BAND_ROWS * horizontal.start), BAND_ROWS, horizontal)
-    chroma = Channel(chroma_columns + (-2 * BAND_ROWS * chroma_horizontal.start), 2 * BAND_ROWS, chroma_horizontal)
+    luma = Channel(luma_columns + (-BAND_ROWS * horizontal.start), horizontal)
+    chroma = Channel(chroma_columns + (-2 * BAND_ROWS * chroma_horizontal.start), chroma_horizontal)
     colour_space = YCBCR if frame.components == 3 else GREY
 
     # A strip is a whole number of bands of the output, whose MCUs are decoded together. Most crops are one strip.
@@ -103,8 +103,8 @@ def render_jpeg(
         chroma_skipped = BLOCK_SIDE * (2 * region.left + frame.chroma_down * region.top * region.chroma_pitch)
         luma_origin = region.luma + (horizontal.start - luma_skipped)
         chroma_origin = region.chroma + (2 * chroma_horizontal.start - chroma_skipped)
-        luma_plane = Plane(luma_origin, region.luma_pitch, luma_width, is_cold=False)
-        chroma_plane = Plane(chroma_origin, region.chroma_pitch, chroma_width, is_cold=False)
+        luma_plane = Plane(luma_origin, region.luma_pitch, luma_width)
+        chroma_plane = Plane(chroma_origin, region.chroma_pitch, chroma_width)
         for top in range(strip_top, strip_bottom, BAND_ROWS):
             rows = min(BAND_ROWS, height - top)
             resize_down(luma_plane, vertical, top, rows, canvas.tile, luma_columns)

@@ -61,16 +61,14 @@ def render_raw(job: Record, output: Record, canvas: Canvas, free: int, end: int)
             copy_bytes(padded + y * CHUNK_BYTES, origin + (job.top + y) * pitch, row_bytes)
         origin = padded + (-job.top * CHUNK_BYTES)
         pitch = CHUNK_BYTES
-    source = Plane(origin, pitch, row_bytes, is_cold=not is_narrow)
+    source = Plane(origin, pitch, row_bytes)
 
     # The vertical pass takes each byte of a row as a column, so the vectors of R, G and B alternate.
     columns = pointer(columns_memory, np.int16)
-    pixel_step = 3 * BAND_ROWS
-    red = Channel(columns + (-job.left * pixel_step), pixel_step, canvas.horizontal)
-    green = Channel(red.columns + BAND_ROWS, pixel_step, canvas.horizontal)
+    channels = Channel(columns + (-3 * BAND_ROWS * job.left), canvas.horizontal)
     for top in range(0, canvas.height, BAND_ROWS):
         rows = min(BAND_ROWS, canvas.height - top)
         resize_down(source, canvas.vertical, top, rows, canvas.tile, columns)
-        resize_across(red, green, RGB, canvas.width, job.flip, canvas.shown_columns)
+        resize_across(channels, channels, RGB, canvas.width, job.flip, canvas.shown_columns)
         store_band(output, canvas, top, rows)
     return DONE

@@ -3,6 +3,9 @@
 The vertical pass, `resize_down`, leaves its result transposed: one int16 vector for each source column, with a lane for
 each row of the band. That makes the horizontal pass, `resize_across`, vector work too, at any scale. `columns_to_rows`
 then turns the band back. Between the passes, values are centred on zero: level 128 is held as 0.
+
+Most filters have so few taps that a loop over them would cost as much as they do. So both passes have a branch for each
+common count, in which that is a constant, and LLVM writes the taps out.
 """
 
 from __future__ import annotations
@@ -11,6 +14,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..base.integers import ceil_divide
 from ..base.jit import inlined, internal
 from ..base.matrices import transpose
 from ..base.pointers import Pointer, pointer, prefetch
@@ -26,11 +30,12 @@ from ..base.vectors import (
     store_halves,
     view_as_int16,
 )
-from .taps import Taps
+from .taps import Span, Taps
 
 BAND_ROWS = 16  # as many as an int16 vector has lanes
 CHUNK_BYTES = 64  # The vertical pass takes this much of a source row at once.
 TILE_BYTES = 2 * BAND_ROWS * CHUNK_BYTES  # A *tile* holds one chunk of each row of a band, as int16.
+_CHUNKS_AHEAD = 2  # The source is fetched into the cache this long before it is read.
 
 # These are the colour spaces of a source.
 RGB, YCBCR, GREY = range(3)
@@ -47,15 +52,21 @@ class Plane(NamedTuple):
     origin: Pointer
     pitch: int
     width: int
-    is_cold: bool  # whether it is not yet in the CPU's caches
 
 
 class Channel(NamedTuple):
-    """The input of the horizontal pass. Source column x is the int16 vector at columns + x * step."""
+    """The input of the horizontal pass. `columns` is where the int16 vector of source column 0 would be."""
 
     columns: Pointer
-    step: int
     taps: Taps
+
+
+class _Pixels(NamedTuple):
+    """The output of the horizontal pass. Column x is the three int16 vectors at start + x * step."""
+
+    start: Pointer
+    step: int
+    width: int
 
 
 @inlined
@@ -76,36 +87,57 @@ def resize_down(source: Plane, taps: Taps, top: int, rows: int, tile: Pointer, c
 
     This reads max(width, CHUNK_BYTES) bytes of each source row, and writes as many vectors to `columns`.
     """
-    origin, pitch, width, is_cold = source
+    origin, pitch, width = source
     count = taps.per_output
-    # The walk goes down the rows, which hardware prefetchers do not follow. So each band fetches for the next.
-    band_stop = taps.firsts[top + rows - 1] + taps.per_output
-    source_rows = band_stop - taps.firsts[top]
-    prefetch_stop = min(band_stop + source_rows, taps.stop) if is_cold else 0
-    for chunk in range(0, width, CHUNK_BYTES):
-        left = max(min(chunk, width - CHUNK_BYTES), 0)  # The last chunk overlaps the one before, so as not to overrun.
-        for y in range(band_stop, prefetch_stop):
-            prefetch(origin + (y * pitch + left + CHUNK_BYTES - 1))
-        for row in range(rows):
-            levels = origin + (taps.firsts[top + row] * pitch + left)
-            weights = taps.weights + (top + row)
-            # The first taps are written out, since most filters have so few that a loop would cost as much as they do.
-            sums = _weigh_chunk(levels, weights)
-            if count > 1:
-                sums = _add_chunks(sums, _weigh_chunk(levels + pitch, weights + taps.pitch))
-            if count > 2:
-                sums = _add_chunks(sums, _weigh_chunk(levels + 2 * pitch, weights + 2 * taps.pitch))
-            for tap in range(3, count):
-                sums = _add_chunks(sums, _weigh_chunk(levels + tap * pitch, weights + tap * taps.pitch))
-            tile_row = tile + row * CHUNK_BYTES
-            store(tile_row, sums[0])
-            store(tile_row + 16, sums[1])
-            store(tile_row + 32, sums[2])
-            store(tile_row + 48, sums[3])
+    band = Span(taps.firsts[top], taps.firsts[top + rows - 1] + count)
+    next_band = Span(band.stop - count, min(2 * band.stop - band.start, taps.stop))
+    chunks = ceil_divide(width, CHUNK_BYTES)
+    for chunk in range(chunks):
+        # The walk goes down the rows, which hardware prefetchers do not follow.
+        ahead = chunk + _CHUNKS_AHEAD
+        if ahead < chunks:
+            _prefetch_column(source, band, min((ahead + 1) * CHUNK_BYTES, width) - 1)
+        else:  # A row may start anywhere in a cache line, so its first chunk takes two.
+            if ahead == chunks:
+                _prefetch_column(source, next_band, 0)
+            _prefetch_column(source, next_band, (ahead - chunks + 1) * CHUNK_BYTES - 1)
+
+        # The last chunk overlaps the one before, so as not to overrun.
+        left = max(min(chunk * CHUNK_BYTES, width - CHUNK_BYTES), 0)
+        if count == 2:
+            _fill_tile(origin + left, pitch, taps, 2, top, rows, tile)
+        elif count == 3:
+            _fill_tile(origin + left, pitch, taps, 3, top, rows, tile)
+        elif count == 4:
+            _fill_tile(origin + left, pitch, taps, 4, top, rows, tile)
+        else:
+            _fill_tile(origin + left, pitch, taps, count, top, rows, tile)
         # A row of the tile now has four groups of eight even columns, and then four groups of eight odd ones.
         for group in range(8):
             first_column = left + 16 * (group & 3) + (group >> 2)
             _transpose_group(tile + 8 * group, columns + BAND_ROWS * first_column)
+
+
+@inlined
+def _prefetch_column(source: Plane, rows: Span, x: int) -> None:
+    for y in range(rows.start, rows.stop):
+        prefetch(source.origin + (y * source.pitch + x))
+
+
+@inlined
+def _fill_tile(origin: Pointer, pitch: int, taps: Taps, count: int, top: int, rows: int, tile: Pointer) -> None:
+    """Filter the chunk that starts at `origin` in source row 0. `count` is the taps of each output."""
+    for row in range(rows):
+        levels = origin + taps.firsts[top + row] * pitch
+        weights = taps.weights + (top + row)
+        sums = _weigh_chunk(levels, weights)
+        for tap in range(1, count):
+            sums = _add_chunks(sums, _weigh_chunk(levels + tap * pitch, weights + tap * taps.pitch))
+        tile_row = tile + row * CHUNK_BYTES
+        store(tile_row, sums[0])
+        store(tile_row + 16, sums[1])
+        store(tile_row + 32, sums[2])
+        store(tile_row + 48, sums[3])
 
 
 @inlined
@@ -153,16 +185,51 @@ def _transpose_group(tile: Pointer, columns: Pointer) -> None:
 def resize_across(first: Channel, second: Channel, colour_space: int, width: int, flip: int, out: Pointer) -> None:
     """Make `width` output columns at `out`. Each is three int16 vectors of levels, R, G and B, not yet clamped.
 
-    `first` is R or Y, and `second` is G or Cb. The third channel, B or Cr, is the vector after each of the second.
+    In RGB, `first` has three vectors for each source column, and `second` is not used. Otherwise `first` has one, of Y,
+    and `second` has two, of Cb and Cr.
     """
+    pixel_step = -3 * BAND_ROWS if flip else 3 * BAND_ROWS
+    pixels = _Pixels(out + 3 * BAND_ROWS * (width - 1) if flip else out, pixel_step, width)
+    if colour_space == RGB:
+        _choose_columns_loop(first, Channel(first.columns + BAND_ROWS, first.taps), RGB, pixels)
+    elif colour_space == YCBCR:
+        _choose_columns_loop(first, second, YCBCR, pixels)
+    else:
+        _choose_columns_loop(first, first, GREY, pixels)
+
+
+@inlined
+def _choose_columns_loop(first: Channel, second: Channel, colour_space: int, pixels: _Pixels) -> None:
+    first_count = first.taps.per_output
+    second_count = second.taps.per_output
+    if first_count == 2 and second_count == 2:
+        _make_columns(first, 2, second, 2, colour_space, pixels)
+    elif first_count == 2 and second_count == 3:
+        _make_columns(first, 2, second, 3, colour_space, pixels)
+    elif first_count == 3 and second_count == 3:
+        _make_columns(first, 3, second, 3, colour_space, pixels)
+    elif first_count == 4 and second_count == 4:
+        _make_columns(first, 4, second, 4, colour_space, pixels)
+    else:
+        _make_columns(first, first_count, second, second_count, colour_space, pixels)
+
+
+@inlined
+def _make_columns(
+    first: Channel, first_count: int, second: Channel, second_count: int, colour_space: int, pixels: _Pixels
+) -> None:
+    """`first` is R or Y, and `second` is G or Cb. The third channel, B or Cr, follows each vector of the second."""
+    first_step = (3 if colour_space == RGB else 1) * BAND_ROWS
+    second_step = (3 if colour_space == RGB else 2) * BAND_ROWS
     centre = splat(np.int16(_CENTRE))
-    for x in range(width):
-        first_sum, _ = _filter_columns(first, x)
+    pixel = pixels.start
+    for x in range(pixels.width):
+        first_sum, _ = _filter_columns(first, first_count, first_step, x)
         first_sum = first_sum + centre
         if colour_space == GREY:  # Grey is YCbCr whose chroma is zero.
             second_sum = third_sum = splat(np.int16(0))
         else:
-            second_sum, third_sum = _filter_columns(second, x)
+            second_sum, third_sum = _filter_columns(second, second_count, second_step, x)
 
         if colour_space == RGB:
             red = first_sum
@@ -174,36 +241,26 @@ def resize_across(first: Channel, second: Channel, colour_space: int, width: int
             red = add_saturated(luma, cr + _times(cr, 0.402))
             green = add_saturated(luma, _times(cb, -0.344136) + _times(cr, -0.714136))
             blue = add_saturated(luma, cb + _times(cb, 0.772))
-        column = (width - 1 - x) if flip else x
-        pixel = out + 3 * BAND_ROWS * column
         store(pixel, red >> _FRACTION_BITS)
         store(pixel + BAND_ROWS, green >> _FRACTION_BITS)
         store(pixel + 2 * BAND_ROWS, blue >> _FRACTION_BITS)
+        pixel += pixels.step
 
 
 @inlined
-def _filter_columns(channel: Channel, x: int) -> tuple[Vector, Vector]:
-    """Return output column `x` of a channel, and the same sum of the vectors that follow that channel's."""
-    columns, step, taps = channel
+def _filter_columns(channel: Channel, count: int, step: int, x: int) -> tuple[Vector, Vector]:
+    """Return output column `x` of a channel, and the same sum of the vectors that follow that channel's.
+
+    `count` is the taps of each output, and `step` the int16 values from one source column to the next.
+    """
+    columns, taps = channel
     source = columns + taps.firsts[x] * step
-    weights = taps.weights + x
-    # The first taps are written out, as in `resize_down`.
-    weight = _weight_vector(weights)
-    own_sum = multiply_q15(load(source), weight)
-    next_sum = multiply_q15(load(source + BAND_ROWS), weight)
-    if taps.per_output > 1:
-        own_sum, next_sum = _add_tap(own_sum, next_sum, source + step, weights + taps.pitch)
-    if taps.per_output > 2:
-        own_sum, next_sum = _add_tap(own_sum, next_sum, source + 2 * step, weights + 2 * taps.pitch)
-    for tap in range(3, taps.per_output):
-        own_sum, next_sum = _add_tap(own_sum, next_sum, source + tap * step, weights + tap * taps.pitch)
+    own_sum = next_sum = splat(np.int16(0))
+    for tap in range(count):
+        weight = _weight_vector(taps.weights + (tap * taps.pitch + x))
+        own_sum = own_sum + multiply_q15(load(source + tap * step), weight)
+        next_sum = next_sum + multiply_q15(load(source + (tap * step + BAND_ROWS)), weight)
     return own_sum, next_sum
-
-
-@inlined
-def _add_tap(own_sum: Vector, next_sum: Vector, source: Pointer, weights: Pointer) -> tuple[Vector, Vector]:
-    weight = _weight_vector(weights)
-    return own_sum + multiply_q15(load(source), weight), next_sum + multiply_q15(load(source + BAND_ROWS), weight)
 
 
 @inlined

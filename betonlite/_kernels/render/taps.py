@@ -101,7 +101,7 @@ def resampling_taps(interpolation: int, axis: Axis, memory: Pointer) -> Taps:
         centre = scale / 2
         for output in range(-shown.start, pitch):
             if output >= 0:
-                firsts[output] = start + min(max(np.int64(centre), lowest), highest)
+                firsts[output] = start + min(max(int(centre), lowest), highest)
                 weights[output] = _ONE | (_ONE << 16)
             centre += scale  # Pillow adds rather than multiplies, which decides how ties fall.
         return taps
@@ -112,7 +112,7 @@ def resampling_taps(interpolation: int, axis: Axis, memory: Pointer) -> Taps:
     step = 1 / max(scale, 1.0)  # from one source value to the next, in the filter's own units
     for output in range(pitch):
         centre = (min(shown.start + output, shown.stop - 1) + 0.5) * scale
-        first = min(max(np.int64(centre - radius + 0.5), lowest), highest)
+        first = min(max(int(centre - radius + 0.5), lowest), highest)
         firsts[output] = start + first
         offsets[output] = (first + 0.5 - centre) * step
     for output in range(0, pitch, _OUTPUTS_AT_ONCE):

@@ -12,6 +12,8 @@ from .neon import Neon
 from .portable import Portable
 from .x86 import Avx2, Sse2
 
+__all__ = ["Portable", "instructions_for"]
+
 
 def instructions_for(context: Any, builder: Any) -> Portable:
     """Return the operations for the CPU that is being compiled for. They emit their instructions through `builder`."""
