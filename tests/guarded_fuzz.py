@@ -96,6 +96,7 @@ def main(rounds, seed=0):
         for size in ((9, 11), (70, 150))
         for options in ({"quality": 100}, {"optimize": True}, {"restart_marker_blocks": 3})
     ]
+    seeds += [jpeg_of_kind(kind, 130, 150, quality=100) for kind in KINDS]  # Only long scans are indexed by scouts.
     seeds = [(jpeg, inspect_jpeg(jpeg).seek_index, decode(jpeg)) for jpeg in seeds]
     inputs, outputs, scratches, states, finders = (Guarded(1024) for _ in range(5))
     state = states.inside[-JPEG_STATE.itemsize :].view(JPEG_STATE)

@@ -19,7 +19,7 @@ _MOST_IMAGES = 100
 
 
 def mean_distances(peer: str, form: str, setting: Setting) -> Iterator[list[float]]:
-    """Yield how many levels the peer is from Pillow's decode, crop, resize and flip, for a random crop of each photo."""
+    """Yield the peer's distance in levels from Pillow's decode, crop, resize and flip, for a crop of each photo."""
     random.seed(0)  # Every peer gets the same crops.
     distances = []
     for jpeg in read_jpegs(setting.jpeg_files(form)[:_MOST_IMAGES]):
