@@ -6,9 +6,9 @@ import struct
 import numpy as np
 import pytest
 from helpers import decode, encode, picture, write
-from render.test_pixels import crop_errors
 
 from betonlite.fields import RGBImageField
+from render.test_pixels import crop_errors
 
 pytestmark = pytest.mark.usefixtures("kernels_only")
 

@@ -1,4 +1,4 @@
-"""A sample that is laid out like the one before it skips the fields. That must not show in the file, or hide a fault."""
+"""A sample laid out like the one before it skips the fields. That must not show in the file, or hide a fault."""
 
 import numpy as np
 import pytest
