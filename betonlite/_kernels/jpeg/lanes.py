@@ -18,7 +18,7 @@ from ..base.pointers import Record, pointer, start_of
 from ..base.vectors import copy_four_widened
 from .huffman import look_up
 from .state import BLOCK_SIZE, FINISHED, FIRST_CURSOR, LANE_COEFFICIENTS
-from .steps import ADVANCE_AT, BIAS_AT, LENGTH_AT
+from .steps import ADVANCE_AT, BIAS_AT, LENGTH_AT, LONGEST_STEP
 from .table_entries import advance_of, drop_symbol, length_of, value_of
 
 
@@ -48,10 +48,10 @@ def advance_lanes(state: Record) -> None:
         bits_b, cursor_b = _step(state, 1, bits_b, cursor_b)
         bits_c, cursor_c = _step(state, 2, bits_c, cursor_c)
         bits_d, cursor_d = _step(state, 3, bits_d, cursor_d)
-        bits_a, cursor_a = _step(state, 0, bits_a, cursor_a)
-        bits_b, cursor_b = _step(state, 1, bits_b, cursor_b)
-        bits_c, cursor_c = _step(state, 2, bits_c, cursor_c)
-        bits_d, cursor_d = _step(state, 3, bits_d, cursor_d)
+        bits_a, cursor_a = _step(state, 0, _enough_bits(lane_a, bits_a), cursor_a)
+        bits_b, cursor_b = _step(state, 1, _enough_bits(lane_b, bits_b), cursor_b)
+        bits_c, cursor_c = _step(state, 2, _enough_bits(lane_c, bits_c), cursor_c)
+        bits_d, cursor_d = _step(state, 3, _enough_bits(lane_d, bits_d), cursor_d)
         bits_a = _load_bits(lane_a, _position(lane_a, bits_a))
         bits_b = _load_bits(lane_b, _position(lane_b, bits_b))
         bits_c = _load_bits(lane_c, _position(lane_c, bits_c))
@@ -65,6 +65,14 @@ def _load_bits(lane: Record, position: int) -> int:
     lane.position = position
     word = pointer(position >> 3, np.int64)[0]
     return (byteswap(word) | 1) << (position & 7)
+
+
+@inlined
+def _enough_bits(lane: Record, bits: int) -> int:
+    """Return bits that hold another step. One load is enough for any three steps, and nearly always for four."""
+    if unlikely((bits << LONGEST_STEP) == 0):
+        return _load_bits(lane, _position(lane, bits))
+    return bits
 
 
 @inlined

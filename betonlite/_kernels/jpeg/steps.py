@@ -22,8 +22,8 @@ from .table_entries import BIAS_SHIFT, FAST_BITS, SLOW, advance_of, length_of
 LEADING_COEFFICIENTS = 4
 LENGTH_AT, ADVANCE_AT, BIAS_AT = 4, 5, 6  # in bytes
 SLOW_STEP = SLOW >> 8
-# Four steps of this many bits fit into one load from the stream.
-LONGEST_STEP = 14
+# Three steps of this many bits fit into one load from the stream.
+LONGEST_STEP = 18
 
 # These are the bits of each kind of table's index. More bits take in more symbols, but crowd the first-level cache.
 _LUMA_BITS = 11
