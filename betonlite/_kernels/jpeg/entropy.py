@@ -16,7 +16,7 @@ from .lanes import advance_lanes
 from .planes import REGION_TYPE, Region, run_to_planes
 from .seek_index import bit_offset_at, predictors_at
 from .state import (
-    BLOCK_SIZE,
+    BLOCK_BYTES,
     FINISHED,
     JPEG_STATE_RECORD,
     LANE_COEFFICIENTS,
@@ -136,7 +136,7 @@ def _begin_run(state: Record, number: int, jpeg: Pointer, size: int, bit_offset:
     count, lane.end_offset = unstuff(jpeg, size, start, stop, stream)
     lane.position = position_of(stream) + (bit_offset & 7)
     lane.end_position = position_of(stream + count)
-    lane.cursor = FINISHED - BLOCK_SIZE * frame.blocks_per_mcu * lane.run_mcus
+    lane.cursor = FINISHED - BLOCK_BYTES * frame.blocks_per_mcu * lane.run_mcus
 
 
 @inlined

@@ -5,7 +5,7 @@ from __future__ import annotations
 from ..base.integers import top_bits, unlikely
 from ..base.jit import inlined, internal
 from ..base.pointers import Pointer, Record, copy_bytes, start_of
-from .state import BLOCK_SIZE, DEFINITION_BYTES, SLOW_TABLES_EACH, TABLES_OF_A_KIND
+from .state import BLOCK_SIZE, DEFINITION_BYTES, ENDING_SLOT, SLOW_TABLES_EACH, SUFFIX_SLOT, TABLES_OF_A_KIND
 from .table_entries import (
     ADVANCE_SHIFT,
     BIAS_SHIFT,
@@ -70,7 +70,8 @@ def build_huffman_table(state: Record, number: int, definition: Pointer) -> bool
     is_ac = number >= TABLES_OF_A_KIND
     start_of(state.step_table_bits)[number] = 0
     if is_ac:
-        start_of(state.step_table_bits)[number + TABLES_OF_A_KIND] = 0
+        start_of(state.step_table_bits)[number + ENDING_SLOT] = 0
+        start_of(state.step_table_bits)[number + SUFFIX_SLOT] = 0
 
     fast = start_of(state.fast_tables) + number * FAST_ENTRIES
     slow = start_of(state.slow_tables)

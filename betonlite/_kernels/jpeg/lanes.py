@@ -17,8 +17,8 @@ from ..base.jit import inlined, internal
 from ..base.pointers import Record, pointer, start_of
 from ..base.vectors import copy_four_widened
 from .huffman import look_up
-from .state import BLOCK_SIZE, FINISHED, FIRST_CURSOR, LANE_COEFFICIENTS
-from .steps import ADVANCE_AT, BIAS_AT, LENGTH_AT, LONGEST_STEP
+from .state import BLOCK_BYTES, COEFFICIENT_BYTES, FINISHED, coefficients_at
+from .steps import ADVANCE_AT, BIAS_AT, LENGTH_AT, LONGEST_STEP, PREFIX_ADVANCE, PREFIX_BITS, SLOW_STEP
 from .table_entries import advance_of, drop_symbol, length_of, value_of
 
 
@@ -84,25 +84,27 @@ def _position(lane: Record, bits: int) -> int:
 @inlined
 def _step(state: Record, number: int, bits: int, cursor: int) -> tuple[int, int]:
     """Take one step in lane `number`, and store its coefficients. Returns the new bits and cursor."""
-    coefficients = start_of(state.coefficients) + (number * LANE_COEFFICIENTS - FIRST_CURSOR)
     table = start_of(state.table_at_cursor)[cursor]
-    step = pointer(start_of(state.step_tables) + (table + shift_down(bits, table)), np.int8)
+    step = pointer(start_of(state.step_tables) + table + shift_down(bits, table), np.int8)
     # Each field has a load of its own, since a CPU has more load units to spare than arithmetic ones.
     advance = step[ADVANCE_AT]
-    if unlikely(advance < 0):
+    bias = pointer(step + BIAS_AT, np.int16)
+    if unlikely(advance == SLOW_STEP):
+        # The whole symbol is looked up afresh, so a prefix step has to be taken back.
         lane = state.lanes[number]
-        position = _position(lane, bits)
+        is_after_prefix = cursor & 1
+        position = _position(lane, bits) - is_after_prefix * PREFIX_BITS
         bits = _load_bits(lane, position)
-        entry = look_up(state, pointer(step + BIAS_AT, np.int16)[0], bits)
-        cursor = _advance(cursor, advance_of(entry))
-        coefficients[cursor - 1] = value_of(entry, bits)
+        entry = look_up(state, bias[0], bits)
+        cursor = _advance(cursor, COEFFICIENT_BYTES * advance_of(entry) - is_after_prefix * PREFIX_ADVANCE)
+        coefficients_at(state, number, cursor)[-1] = value_of(entry, bits)
         return _load_bits(lane, position + length_of(entry)), cursor
 
     # The coefficients from the cursor on are still zero, so the zeros that follow the leading ones do no harm.
-    copy_four_widened(coefficients + cursor, step)
+    copy_four_widened(coefficients_at(state, number, cursor), step)
     cursor = _advance(cursor, advance)
     length = pointer(step, np.uint8)[LENGTH_AT]
-    coefficients[cursor - 1] = top_bits(bits, length) + pointer(step + BIAS_AT, np.int16)[0]
+    coefficients_at(state, number, cursor)[-1] = top_bits(bits, length) + bias[0]
     return drop_symbol(length, bits), cursor
 
 
@@ -113,4 +115,4 @@ def _advance(cursor: int, advance: int) -> int:
     That keeps it inside the tables that it indexes, and spares a branch for the symbol that ends a block, which just
     stores a zero in the last coefficient.
     """
-    return min(cursor + advance, (cursor | (BLOCK_SIZE - 1)) + 1)
+    return min(cursor + advance, (cursor | (BLOCK_BYTES - 1)) + 1)

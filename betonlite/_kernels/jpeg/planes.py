@@ -11,7 +11,7 @@ from ..base.jit import inlined, internal
 from ..base.pointers import BYTE_POINTER, Pointer, PointerType, Record, copy_bytes, start_of
 from ..base.vectors import Vector, is_zero, load, rearranged, splat, store, store_halves
 from .idct import SPARSE_COEFFICIENTS, inverse_dct, sparse_inverse_dct
-from .state import BLOCK_SIDE, BLOCK_SIZE, FINISHED, FIRST_CURSOR, LANE_COEFFICIENTS, QUANTISERS_OF_A_PAIR
+from .state import BLOCK_SIDE, BLOCK_SIZE, FINISHED, QUANTISERS_OF_A_PAIR, coefficients_at
 
 _PAIR_WIDTH = 2 * BLOCK_SIDE  # bytes
 _BEYOND_SPARSE = np.where(np.arange(16) < SPARSE_COEFFICIENTS, 0, -1).astype(np.int16)  # a mask for the first vector
@@ -51,7 +51,7 @@ def run_to_planes(state: Record, number: int, region: Region) -> None:
     lane = state.lanes[number]
     mcu_size = BLOCK_SIZE * frame.blocks_per_mcu
     run_size = mcu_size * lane.run_mcus
-    coefficients = start_of(state.coefficients) + (number * LANE_COEFFICIENTS + FINISHED - run_size - FIRST_CURSOR)
+    coefficients = coefficients_at(state, number, FINISHED) + (-run_size)
 
     # Each DC difference becomes a DC coefficient. This has a pass of its own, because a vector load just after a narrow
     # store to the same bytes would stall.

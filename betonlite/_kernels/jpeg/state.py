@@ -12,7 +12,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from ..base.jit import inlined
-from ..base.pointers import CACHE_LINE_BYTES
+from ..base.pointers import CACHE_LINE_BYTES, Pointer, Record, pointer, start_of
 from .table_entries import ADVANCE_SHIFT, FAST_BITS, FAST_ENTRIES, LONGEST_CODE, NO_SUCH_CODE, SLOW_ENTRIES
 
 BLOCK_SIDE = 8
@@ -33,13 +33,14 @@ LANE_STREAM_BYTES = 14 * 1024 + 3 * CACHE_LINE_BYTES
 # The spare blocks are one before the runs, and one MCU after them.
 LANE_COEFFICIENTS = (1 + SEGMENT_BLOCKS + MOST_MCU_BLOCKS) * BLOCK_SIZE
 
-# A lane's *cursor* counts coefficients. Every run is placed so that it ends at FINISHED, which is a power of two. So
-# one test of that bit, on the OR of the cursors, tells whether any lane has finished.
-FINISHED = 2 * SEGMENT_BLOCKS * BLOCK_SIZE
+COEFFICIENT_BYTES = 2
+BLOCK_BYTES = COEFFICIENT_BYTES * BLOCK_SIZE
+# A lane's *cursor* counts bytes of coefficients. Every run is placed so that it ends at FINISHED, which is a power of
+# two. So one test of that bit, on the OR of the cursors, tells whether any lane has finished.
+FINISHED = 2 * SEGMENT_BLOCKS * BLOCK_BYTES
 # This is the cursor of a lane for which no segment is left. It lies before any run, in a spare block.
-PARKED = FINISHED - SEGMENT_BLOCKS * BLOCK_SIZE - BLOCK_SIZE // 2
-# Lane n's coefficient for a cursor is coefficients[n * LANE_COEFFICIENTS + cursor - FIRST_CURSOR].
-FIRST_CURSOR = PARKED - BLOCK_SIZE // 2
+PARKED = FINISHED - SEGMENT_BLOCKS * BLOCK_BYTES - BLOCK_BYTES // 2
+_FIRST_CURSOR = PARKED - BLOCK_BYTES // 2
 
 TABLES_OF_A_KIND = 4  # A JPEG may define this many DC tables, AC tables and quantisers.
 HUFFMAN_TABLES = 2 * TABLES_OF_A_KIND  # We number the DC tables first, and then the AC tables.
@@ -47,13 +48,22 @@ MOST_SYMBOLS = 256  # in one Huffman table
 SLOW_TABLES_EACH = MOST_SYMBOLS  # At worst, every symbol of a Huffman table needs a slow table of its own.
 # A JPEG defines a Huffman table by the number of codes of each length, and then their symbols.
 DEFINITION_BYTES = LONGEST_CODE + MOST_SYMBOLS
-# Each Huffman table has a slot for a step table, and each AC table a second, for the ends of blocks.
-STEP_TABLES = HUFFMAN_TABLES + TABLES_OF_A_KIND
+# Each Huffman table has a slot for a step table, and each AC table two more, which come this many slots after it.
+ENDING_SLOT = TABLES_OF_A_KIND  # for the ends of blocks
+SUFFIX_SLOT = 2 * TABLES_OF_A_KIND  # for the rest of long codes
+STEP_TABLES = HUFFMAN_TABLES + SUFFIX_SLOT
 # Two more serve the lanes that have nothing to decode.
 _FINISHED_SLOT = STEP_TABLES
 _PARKED_SLOT = STEP_TABLES + 1
 _STEP_SLOT_ENTRIES = FAST_ENTRIES + 64
 QUANTISERS_OF_A_PAIR = 2 * BLOCK_SIZE
+
+
+@inlined
+def coefficients_at(state: Record, lane_number: int, cursor: int) -> Pointer:
+    """Return an int16 pointer to the place that a lane's cursor stands for."""
+    first = pointer(start_of(state.coefficients) + lane_number * LANE_COEFFICIENTS, np.uint8)
+    return pointer(first + (cursor - _FIRST_CURSOR), np.int16)
 
 
 @inlined
@@ -164,11 +174,11 @@ def new_jpeg_state() -> NDArray[Any]:
 def fill_constant_tables(state: NDArray[Any]) -> None:
     """Prepare a zeroed JPEG_STATE array of shape (1,) for use."""
     # Neither of these tables consumes bits, so each of their steps stores a meaningless value just before the cursor.
-    # A finished lane advances by one, so that it steps off its last coefficient. A parked lane stays put.
+    # A finished lane advances, so that it steps off its last coefficient. A parked lane stays put.
     finished_table = step_table_at(_FINISHED_SLOT, 1)
     state["table_at_cursor"][0, FINISHED:] = finished_table
     state["table_at_cursor"][0, PARKED] = step_table_at(_PARKED_SLOT, 1)
-    state["step_tables"][0, finished_table : finished_table + 2] = 1 << (32 + ADVANCE_SHIFT)
+    state["step_tables"][0, finished_table : finished_table + 2] = COEFFICIENT_BYTES << (32 + ADVANCE_SHIFT)
 
     state["slow_tables"][0, :SLOW_ENTRIES] = NO_SUCH_CODE
     state["definitions"] = 255  # No real definition has so many codes, so each table is built at its first use.

@@ -4,9 +4,14 @@ A *step* is the symbols whose codes all lie within a table's index. All but the 
 there with their magnitudes too, so the table holds their coefficients ready. An entry is eight bytes:
 
     bytes 0 to 3   the next LEADING_COEFFICIENTS coefficients as int8, with zero for any that no leading symbol gives
-    bytes 4 to 7   an entry as table_entries.py describes, for all the step's symbols. Its value is the last one's.
+    bytes 4 to 7   an entry as table_entries.py describes, for all the step's symbols. Its value is the last one's, and
+                   its advance is an int8 that counts bytes of coefficients.
 
-If even the first symbol does not fit, the advance is SLOW_STEP, and the bias is the offset of the fast table to use.
+A branch that the CPU did not foresee costs as much as ten steps. So a code that is too long for the index takes two
+steps, if it starts with PREFIX_BITS ones, as nearly all such codes do. The *prefix step* passes those ones, and leaves
+the cursor at an odd byte, where the *suffix table* applies.
+
+For any other symbol that does not fit, the advance is SLOW_STEP, and the bias is the offset of the fast table to use.
 """
 
 from __future__ import annotations
@@ -14,23 +19,40 @@ from __future__ import annotations
 import numpy as np
 
 from ..base.jit import inlined, internal
-from ..base.pointers import Pointer, Record, start_of
+from ..base.pointers import Pointer, Record, pointer, start_of
 from ..base.vectors import splat, store
-from .state import BLOCK_SIZE, FINISHED, TABLES_OF_A_KIND, step_table_at
-from .table_entries import BIAS_SHIFT, FAST_BITS, SLOW, advance_of, length_of
+from .state import BLOCK_BYTES, BLOCK_SIZE, COEFFICIENT_BYTES, ENDING_SLOT, FINISHED, SUFFIX_SLOT, step_table_at
+from .table_entries import (
+    ADVANCE_SHIFT,
+    BIAS_SHIFT,
+    FAST_BITS,
+    FAST_ENTRIES,
+    SLOW,
+    SLOW_BITS,
+    SLOW_ENTRIES,
+    advance_of,
+    length_of,
+)
 
 LEADING_COEFFICIENTS = 4
 LENGTH_AT, ADVANCE_AT, BIAS_AT = 4, 5, 6  # in bytes
-SLOW_STEP = SLOW >> 8
+SLOW_STEP = -128
 # Three steps of this many bits fit into one load from the stream.
 LONGEST_STEP = 18
+
+PREFIX_BITS = 7
+# Each step stores its value in the two bytes before the cursor. After this advance, those belong to no earlier symbol.
+PREFIX_ADVANCE = 3
+_PREFIX = (1 << PREFIX_BITS) - 1
 
 # These are the bits of each kind of table's index. More bits take in more symbols, but crowd the first-level cache.
 _LUMA_BITS = 11
 _CHROMA_BITS = 10
 _SINGLE_BITS = 8  # for tables without leading symbols
+_SUFFIX_BITS = FAST_BITS + SLOW_BITS - PREFIX_BITS
 
 _ENTRY_SHIFT = 8 * LENGTH_AT
+_PREFIX_STEP = ((-_PREFIX << BIAS_SHIFT) | (PREFIX_ADVANCE << ADVANCE_SHIFT) | PREFIX_BITS) << _ENTRY_SHIFT
 _SHORTEST_SYMBOL = 2  # bits; nearly no table has a shorter one
 
 
@@ -41,7 +63,7 @@ def assign_step_tables(state: Record) -> None:
     That spares the hot loop from knowing which block or coefficient it is on.
     """
     frame = state.frame
-    mcu_size = BLOCK_SIZE * frame.blocks_per_mcu
+    mcu_bytes = BLOCK_BYTES * frame.blocks_per_mcu
     # Every run ends with the last block of an MCU, so that is where the assignment starts.
     end = start_of(state.table_at_cursor) + FINISHED
     for place in range(frame.blocks_per_mcu):
@@ -53,14 +75,16 @@ def assign_step_tables(state: Record) -> None:
         ac_table = _step_table(state, ac_number, ac_number, ac_bits, LEADING_COEFFICIENTS)
         # A leading symbol that filled the last coefficient would end the block, and then a DC symbol would follow.
         # So the end of a block is decoded one symbol at a time.
-        ending_table = _step_table(state, ac_number + TABLES_OF_A_KIND, ac_number, _SINGLE_BITS, 0)
+        ending_table = _step_table(state, ac_number + ENDING_SLOT, ac_number, _SINGLE_BITS, 0)
+        at_odd_byte = _suffix_table(state, ac_number) << 16
         for mcus in range(1, frame.mcus_per_segment + 1):
-            tables = end + (BLOCK_SIZE * place - mcus * mcu_size)
-            for at in range(0, BLOCK_SIZE, 16):
-                store(tables + at, splat(np.uint16(ac_table)))
+            # Each of these int32 has the tables for the two bytes of one coefficient.
+            tables = pointer(end + (BLOCK_BYTES * place - mcus * mcu_bytes), np.int32)
+            for at in range(0, BLOCK_SIZE, 8):
+                store(tables + at, splat(np.int32(at_odd_byte | ac_table)))
             tables[0] = dc_table
             for at in range(BLOCK_SIZE - LEADING_COEFFICIENTS, BLOCK_SIZE):
-                tables[at] = ending_table
+                tables[at] = at_odd_byte | ending_table
 
 
 @inlined
@@ -73,12 +97,56 @@ def _step_table(state: Record, slot: int, number: int, bits: int, most_leading: 
     return step_table_at(slot, bits_of_slot[slot])
 
 
+@inlined
+def _suffix_table(state: Record, number: int) -> int:
+    """Return what `step_table_at` does for the suffix table of AC table `number`, after building it if need be."""
+    slot = number + SUFFIX_SLOT
+    offset = step_table_at(slot, _SUFFIX_BITS)
+    if start_of(state.step_table_bits)[slot]:
+        return offset
+    start_of(state.step_table_bits)[slot] = _SUFFIX_BITS
+    steps = start_of(state.step_tables) + offset
+    fast_table = number << FAST_BITS
+    for index in range(_PREFIX << (FAST_BITS - PREFIX_BITS), FAST_ENTRIES):
+        entry = start_of(state.fast_tables)[fast_table + index]
+        if entry & SLOW:
+            slow = start_of(state.slow_tables) + (entry >> BIAS_SHIFT) * SLOW_ENTRIES
+            for at in range(SLOW_ENTRIES):
+                steps[at] = _suffix_step(slow[at], fast_table)
+        else:
+            _fill(steps, 0, SLOW_ENTRIES, _suffix_step(entry, fast_table))
+        steps += SLOW_ENTRIES
+    return offset
+
+
+@inlined
+def _suffix_step(entry: int, fast_table: int) -> int:
+    """Return the step that does what a symbol's entry does, less what the prefix step has done."""
+    length = length_of(entry) - PREFIX_BITS
+    advance = _advance_in_bytes(entry) - PREFIX_ADVANCE
+    bias = (entry >> BIAS_SHIFT) + (_PREFIX << (length & 31))
+    step = ((bias << BIAS_SHIFT) | ((advance & 0xFF) << ADVANCE_SHIFT) | length) << _ENTRY_SHIFT
+    is_slow = ((entry & SLOW) != 0) | (length > LONGEST_STEP)
+    return _slow_step(fast_table) if is_slow else step
+
+
+@inlined
+def _slow_step(fast_table: int) -> int:
+    return ((fast_table << BIAS_SHIFT) | ((SLOW_STEP & 0xFF) << ADVANCE_SHIFT)) << _ENTRY_SHIFT
+
+
+@inlined
+def _advance_in_bytes(entry: int) -> int:
+    """Return an entry's advance as a step has it. The largest int8 still reaches the end from any AC coefficient."""
+    return min(COEFFICIENT_BYTES * advance_of(entry), 127)
+
+
 @internal
 def _build(state: Record, steps: Pointer, number: int, bits: int, most_leading: int) -> None:
     """Fill 2^bits `steps`. Their leading symbols may cover up to `most_leading` coefficients."""
     fast_table = number << FAST_BITS
     fast = start_of(state.fast_tables) + fast_table
-    slow_step = ((fast_table << BIAS_SHIFT) | SLOW) << _ENTRY_SHIFT
+    slow_step = _slow_step(fast_table)
 
     # Each pending item stands for the indexes that start with certain leading symbols. It is laid out as an entry, with
     # those symbols' bits in place of the bias. The first has no symbols, so it stands for the whole table.
@@ -102,7 +170,9 @@ def _build(state: Record, steps: Pointer, number: int, bits: int, most_leading: 
                 break
             # The bias has to take the leading symbols' bits off too.
             entry = symbol + (leading >> _ENTRY_SHIFT) - (prefix << (length_of(symbol) + BIAS_SHIFT))
-            step = (entry << _ENTRY_SHIFT) | (leading & 0xFFFFFFFF)
+            advance = advance_of(entry)
+            in_bytes = entry + ((_advance_in_bytes(entry) - advance) << ADVANCE_SHIFT)
+            step = (in_bytes << _ENTRY_SHIFT) | (leading & 0xFFFFFFFF)
             length = length_of(entry)
             if length > bits:
                 if length <= LONGEST_STEP:
@@ -114,7 +184,6 @@ def _build(state: Record, steps: Pointer, number: int, bits: int, most_leading: 
 
             own_bits = index >> (bits - length)
             value = np.int16(own_bits + (entry >> BIAS_SHIFT))
-            advance = advance_of(entry)
             if length <= bits - _SHORTEST_SYMBOL and advance <= most_leading and -128 <= value < 128:
                 totals = (own_bits << BIAS_SHIFT) | (entry & 0xFFFF)
                 coefficients = (leading & 0xFFFFFFFF) | ((value & 0xFF) << (8 * (advance - 1)))
@@ -124,7 +193,9 @@ def _build(state: Record, steps: Pointer, number: int, bits: int, most_leading: 
             _fill(steps, index, next_index, step)
             index = next_index
         if leading == 0:
-            _fill(steps, index, stop, slow_step)
+            first_with_prefix = max(_PREFIX << (bits - PREFIX_BITS), index) if most_leading else stop
+            _fill(steps, index, first_with_prefix, slow_step)
+            _fill(steps, first_with_prefix, stop, _PREFIX_STEP)
 
 
 @inlined
