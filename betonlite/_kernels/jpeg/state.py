@@ -134,11 +134,12 @@ LANE = np.dtype(
 # The buffers that vectors use come first, so that they start on cache lines.
 JPEG_STATE = np.dtype(
     [
+        # steps.py describes these tables. At the very start, they need no register of their own in the hot loop.
+        ("step_tables", "i8", (STEP_TABLES + 2) * _STEP_SLOT_ENTRIES),
         ("coefficients", "i2", LANES * LANE_COEFFICIENTS),  # in zigzag order; every run finds its own all zero
         ("streams", "u1", LANES * LANE_STREAM_BYTES),  # each lane's unstuffed copy of its run
         ("quantisers", "i2", 2 * QUANTISERS_OF_A_PAIR),  # as idct.py takes them: for Y and Y, and then for Cb and Cr
         ("spare_levels", "u1", 2 * BLOCK_SIZE),  # for a pair of blocks of which only one is wanted
-        ("step_tables", "i8", (STEP_TABLES + 2) * _STEP_SLOT_ENTRIES),  # steps.py describes them.
         # table_entries.py describes these three.
         ("fast_tables", "u4", HUFFMAN_TABLES * FAST_ENTRIES),
         ("slow_tables", "u4", (1 + HUFFMAN_TABLES * SLOW_TABLES_EACH) * SLOW_ENTRIES),  # The first holds no code.
