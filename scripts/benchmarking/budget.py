@@ -51,23 +51,34 @@ def _recorded_views(setting: Setting) -> list[Any]:
 def _replace(setting: Setting, tag: str, **functions: Any) -> None:
     """Replace kernel functions by name, in the modules that call them. Call this before anything is compiled."""
     use_own_cache(setting.folder / f"numba-{tag}")
-    from betonlite._kernels.base.jit import inlined
-    from betonlite._kernels.jpeg import entropy
+    from betonlite._kernels.base import jit
+    from betonlite._kernels.jpeg import planes
     from betonlite._kernels.render import canvas, from_jpeg
 
     for name, function in functions.items():
-        callers = [module for module in (canvas, entropy, from_jpeg) if hasattr(module, name)]
+        callers = [module for module in (canvas, from_jpeg, planes) if hasattr(module, name)]
         if not callers:  # Otherwise a part that was renamed would seem to take no time.
             raise LookupError(f"no kernel module calls {name}")
         for module in callers:
-            setattr(module, name, inlined(function))
+            setattr(module, name, jit.inlined(function))
+    # A second process would compile the decoder without the replacements.
+    mock.patch.object(jit, "compiling_in_second_process", contextlib.nullcontext).start()
+
+
+def _clear_pairs(state: Any, first: Any, gap: int, step: int, blocks: int, chroma: Any, out: Any, pitch: int) -> None:
+    """Stand in for the IDCT. The next run must still find its coefficients zero."""
+    for pair in range((blocks + 1) // 2):
+        for at in range(64):
+            first[pair * step + at] = 0
+        for at in range(64):
+            first[pair * step + gap + at] = 0
 
 
 def _seconds(left_out: int, setting: Setting) -> Iterator[float]:
     stand_ins = (
         {"store_rows": lambda a, b, c, d, e: None, "columns_to_rows": lambda a, b, c, d: None},
-        {"resize_down": lambda a, b, c, d, e, f: None, "resize_across": lambda a, b, c, d, e, f, g: None},
-        {"inverse_dct": lambda a, b, c, d: None},
+        {"resize_down": lambda a, b, c, d, e, f: None, "resize_across": lambda a, b, c, d, e, f: None},
+        {"_transform_pairs": _clear_pairs},
         {"decode_region": lambda a, b, c, d, e: True},
     )
     _replace(setting, str(left_out), **{name: code for part in stand_ins[:left_out] for name, code in part.items()})
@@ -87,13 +98,18 @@ def _work(setting: Setting) -> Iterator[tuple[float, float, float]]:
     counts = np.zeros(2, np.int64)
     address = counts.ctypes.data
 
-    def count(block: Any, scales: Any, pixels: Any, pitch: int) -> None:
+    def count(state: Any, first: Any, gap: int, step: int, blocks: int, is_chroma: Any, out: Any, pitch: int) -> None:
         totals = pointer(address, np.int64)
-        totals[0], totals[1] = totals[0] + 1, totals[1] + 1 + (block[63] == 0)  # the DC, and an end of block
-        for at in range(1, 64):
-            totals[1] += block[at] != 0
+        totals[0] += blocks
+        for number in range(blocks):
+            block = first + (number // 2 * step + number % 2 * gap)
+            totals[1] += 1 + (block[63] == 0)  # These are the DC symbol, and an end of block.
+            block[0] = 0
+            for at in range(1, 64):
+                totals[1] += block[at] != 0
+                block[at] = 0
 
-    _replace(setting, f"count-{os.getpid()}", inverse_dct=count)
+    _replace(setting, f"count-{os.getpid()}", _transform_pairs=count)
     from betonlite._kernels.base.pointers import pointer
     from betonlite._render.cpu import render_on_cpu
     from betonlite._runtime.parallel import run_serially

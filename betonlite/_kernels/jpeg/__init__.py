@@ -18,6 +18,10 @@ These are ours:
 - A *segment* is the stretch of MCUs between two checkpoints. It lies within one row.
 - A *lane* decodes one segment at a time. One thread works on four lanes in turn.
 - A *run* is the MCUs that a lane decodes without a stop: its segment, or the part of it up to a restart marker.
+- A *step* is what a lane does with one look-up: usually one symbol, or a few short ones.
+- A *plane* holds the decoded levels of luma, or those of both chroma components.
+- A *scout* walks one part of a scan, without knowing at first where its blocks start, to help make the seek index.
 
-To follow a JPEG through, read header.py, seek_index.py, entropy.py and idct.py in that order.
+To follow a JPEG through the decoder, read header.py, entropy.py, lanes.py with steps.py, planes.py and idct.py in that
+order. For the making of an index, read seek_index.py, and then indexer.py and block_finder.py.
 """

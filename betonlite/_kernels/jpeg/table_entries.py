@@ -14,6 +14,8 @@ One addition is enough because tables are indexed by the code and the sign bit t
 - A *slow* table is indexed by the SLOW_BITS bits that follow. There, the SLOW bit marks a code that does not exist.
 - A *skip* table is for walks that need no values. An entry passes over all the AC symbols whose codes fit its index.
   Its length and advance are their totals, and in place of a bias it has the advance before the last of them.
+
+The decoder's own tables (steps.py) and the scouts' (scout_tables.py) are made from these.
 """
 
 from __future__ import annotations
