@@ -114,9 +114,9 @@ def gil_microseconds(threads: int, batch_size: int, setting: Setting) -> Iterato
     seconds_without_gil: list[float] = []
 
     def counted_as_without_gil(function: Callable[..., Any]) -> Any:
-        def timed(*arguments: Any) -> Any:
+        def timed(*arguments: Any, **options: Any) -> Any:
             started = time.thread_time()
-            result = function(*arguments)
+            result = function(*arguments, **options)
             seconds_without_gil.append(time.thread_time() - started)
             return result
 
