@@ -15,6 +15,7 @@ from .._format.encoded_chunk import EncodingReason
 from .._format.schema import Kind
 from .._kernels.base.checksum import checksum_ranges
 from .._kernels.base.keyed import fill_uniform
+from .._kernels.jpeg.encoder.scan import encode_scan
 from .._kernels.jpeg.indexer import index_jpeg
 from .._storage.remote.folder import RemoteFolder
 from .._util.text import printable
@@ -61,6 +62,7 @@ def load_kernels(fields: Mapping[str, Field]) -> None:
     fill_uniform.load()
     if any(field._schema(name).kind == Kind.IMAGE for name, field in fields.items()):
         index_jpeg.load()
+        encode_scan.load()
 
 
 def fill_file(

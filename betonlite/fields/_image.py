@@ -143,12 +143,13 @@ class RGBImageField(BuiltInField):
     def _stored_jpeg(self, source: ImageSource) -> StoredImage:
         """Return the given JPEG if that will do, and otherwise a new one."""
         inspection = source.inspection
+        quality = self.jpeg_quality or _DEFAULT_QUALITY
         if source.encoded is None or inspection is None:
             reason = EncodingReason.NOT_A_JPEG
-            jpeg = encode_jpeg(source.pixels(), self.jpeg_quality or _DEFAULT_QUALITY)
+            jpeg, seek_index = encode_jpeg(source.pixels(), quality)
         elif source.is_shrunk or self.jpeg_quality is not None:
             reason = EncodingReason.SHRUNK if source.is_shrunk else EncodingReason.QUALITY_SET
-            jpeg = encode_jpeg(source.pixels(), self.jpeg_quality or _DEFAULT_QUALITY)
+            jpeg, seek_index = encode_jpeg(source.pixels(), quality)
         elif source.is_unaltered and inspection.is_baseline and len(source.encoded) <= MAX_JPEG_SIZE:
             if not inspection.is_whole:
                 source.image.load()  # The kernels cannot vouch for it. Pillow raises if it is truncated or broken.
@@ -156,9 +157,9 @@ class RGBImageField(BuiltInField):
         else:
             reason = _kind_of(source.encoded) if source.orientation == UPRIGHT else EncodingReason.TURNED
             jpeg = transcode_jpeg(source.encoded, source.orientation)
+            seek_index = inspect_jpeg(jpeg).seek_index
         if len(jpeg) > MAX_JPEG_SIZE:
             raise ValueError(f"a stored JPEG must be under 4 GiB, and this has {len(jpeg):,} bytes. Set max_resolution")
-        seek_index = inspect_jpeg(jpeg).seek_index
         return StoredImage(jpeg, source.height, source.width, True, seek_index, source.change, reason)
 
 

@@ -19,6 +19,7 @@ from ..base.interleave import merge_channels, split_channels
 from ..base.jit import inlined, internal, kernel
 from ..base.pointers import Pointer, Record, claim_next, copy_bytes, pointer, start_of
 from ..base.vectors import Vector, load, load_floats, splat, store
+from ..jpeg.standard_tables import BASE_STEPS
 
 TILE = 16  # pixels on each side
 UNCHANGED = 0  # As a quality, this leaves the picture as it is.
@@ -55,29 +56,6 @@ SCRATCH = np.dtype(
         ("planes", "u1", 3 * _PLANE),  # the tile's R, G and B
     ]
 )
-
-# These are the luma and the chroma quantisers of the JPEG standard's Annex K.
-# fmt: off
-_BASE_STEPS = np.array([
-    16, 11, 10, 16,  24,  40,  51,  61,
-    12, 12, 14, 19,  26,  58,  60,  55,
-    14, 13, 16, 24,  40,  57,  69,  56,
-    14, 17, 22, 29,  51,  87,  80,  62,
-    18, 22, 37, 56,  68, 109, 103,  77,
-    24, 35, 55, 64,  81, 104, 113,  92,
-    49, 64, 78, 87, 103, 121, 120, 101,
-    72, 92, 95, 98, 112, 100, 103,  99,
-
-    17, 18, 24, 47, 99, 99, 99, 99,
-    18, 21, 26, 66, 99, 99, 99, 99,
-    24, 26, 56, 99, 99, 99, 99, 99,
-    47, 66, 99, 99, 99, 99, 99, 99,
-    99, 99, 99, 99, 99, 99, 99, 99,
-    99, 99, 99, 99, 99, 99, 99, 99,
-    99, 99, 99, 99, 99, 99, 99, 99,
-    99, 99, 99, 99, 99, 99, 99, 99,
-], np.uint8)
-# fmt: on
 
 
 def _dct_matrix() -> Any:
@@ -124,7 +102,7 @@ def _set_quantisers(scratch: Record, quality: int) -> None:
     """Fill in the steps that libjpeg uses for a quality, and their reciprocals."""
     percent = (5000 // quality) if quality < 50 else (200 - 2 * quality)
     for at in range(2 * _BLOCK):
-        scaled = (start_of(_BASE_STEPS)[at] * percent + 50) // 100
+        scaled = (start_of(BASE_STEPS)[at] * percent + 50) // 100
         step = np.float32(min(max(scaled, 1), 255))
         start_of(scratch.steps)[at] = step
         start_of(scratch.reciprocals)[at] = np.float32(1) / step

@@ -18,7 +18,7 @@ from numba.extending import intrinsic, lower_builtin, models, register_model, ty
 
 from .instruction_sets import instructions_for
 from .jit import inlined
-from .llvm_ir import I8, I16, I32, I64, broadcast, call_llvm, concatenate, read, shuffle, write
+from .llvm_ir import I8, I16, I32, I64, broadcast, call_llvm, concatenate, constant, read, shuffle, write
 
 Vector: TypeAlias = Any
 
@@ -272,6 +272,18 @@ def lanes_equal(_: Any, vector: Any, byte: Any) -> Any:
         return builder.zext(instructions_for(context, builder).mask_of(are_equal), I64)
 
     return types.int64(UINT8_VECTOR, types.int64), emit
+
+
+@intrinsic
+def nonzero_lanes(_: Any, source: Any) -> Any:
+    """Return a 32-bit mask, in which bit i is set if source[i] is not zero."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        values = read(builder, args[0], 32)
+        are_nonzero = builder.icmp_unsigned("!=", values, constant(values, 0))
+        return builder.zext(instructions_for(context, builder).mask_of(are_nonzero), I64)
+
+    return types.int64(source), emit
 
 
 @intrinsic

@@ -67,6 +67,26 @@ def unstuff(jpeg: Pointer, size: int, at: int, stop: int, stream: Pointer) -> tu
 
 
 @inlined
+def stuff(stream: Pointer, count: int, jpeg: Pointer) -> int:
+    """Copy stream[0:count] to `jpeg` with a zero after each 0xFF, and return the bytes that this makes.
+
+    Both need room for 32 spare bytes.
+    """
+    at = written = 0
+    while at < count:
+        chunk = load(stream + at)
+        store(jpeg + written, chunk)
+        before_ff = trailing_zeros(lanes_equal(chunk, 0xFF))
+        copied = min(before_ff + 1, VECTOR_BYTES, count - at)
+        at += copied
+        written += copied
+        if before_ff < copied:
+            jpeg[written] = 0
+            written += 1
+    return written
+
+
+@inlined
 def stuffed_length(stream: Pointer, count: int) -> int:
     """Return how many bytes of the JPEG became stream[0:count]. This may read 32 spare bytes."""
     length = count

@@ -34,7 +34,7 @@ _PROGRESSIVE = 0xC2
 HUFFMAN = 0xC4
 _FIRST_ARITHMETIC = 0xC9
 _ARITHMETIC_TABLES = 0xCC
-_START_OF_IMAGE = 0xD8
+START_OF_IMAGE = 0xD8
 END_OF_IMAGE = 0xD9
 START_OF_SCAN = 0xDA
 QUANTISERS = 0xDB
@@ -80,7 +80,7 @@ def read_header(state: Record, jpeg: Pointer, size: int) -> int:
     frame.restart_interval = 0
     zero_bytes(start_of(state.huffman_starts), 8 * HUFFMAN_TABLES)
     zero_bytes(start_of(state.quantiser_starts), 8 * TABLES_OF_A_KIND)
-    if size < 4 or jpeg[0] != 0xFF or jpeg[1] != _START_OF_IMAGE:
+    if size < 4 or jpeg[0] != 0xFF or jpeg[1] != START_OF_IMAGE:
         return refusals.NOT_A_JPEG
 
     at = 2

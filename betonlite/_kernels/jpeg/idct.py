@@ -10,6 +10,7 @@ stands for a vector of zeros.
 from __future__ import annotations
 
 import functools
+from collections.abc import Sequence
 from typing import Any
 
 from llvmlite import ir
@@ -25,18 +26,18 @@ from .state import BLOCK_SIDE, BLOCK_SIZE, ZIGZAG
 SPARSE_COEFFICIENTS = 10
 GROUP = 8  # This many coefficients of a block fill half a vector.
 
-# _WEIGHTS[place][frequency] is in units of 2^-13. The other four places mirror these, with odd frequencies negated.
-_WEIGHTS = (
+# WEIGHTS[place][frequency] is in units of 2^-13. The other four places mirror these, with odd frequencies negated.
+WEIGHTS = (
     (8192, 11363, 10703, 9633, 8192, 6437, 4433, 2260),
     (8192, 9633, 4433, -2259, -8192, -11362, -10704, -6436),
     (8192, 6437, -4433, -11362, -8192, 2261, 10704, 9633),
     (8192, 2260, -10703, -6436, 8192, 9633, -4433, -11363),
 )
-_WEIGHT_BITS = 13
-_COLUMN_SHIFT = _WEIGHT_BITS - 2  # The first pass keeps two bits of fraction.
-_ROW_SHIFT = _WEIGHT_BITS + 2 + 3  # The second drops those, and divides by 8.
+WEIGHT_BITS = 13
+_COLUMN_SHIFT = WEIGHT_BITS - 2  # The first pass keeps two bits of fraction.
+_ROW_SHIFT = WEIGHT_BITS + 2 + 3  # The second drops those, and divides by 8.
 # Frequency 0 reaches every place with weight one. So adding this to it rounds a row, and adds JPEG's 128 levels back.
-_ROW_OFFSET = (2 * 128 + 1) << (_ROW_SHIFT - _WEIGHT_BITS - 1)
+_ROW_OFFSET = (2 * 128 + 1) << (_ROW_SHIFT - WEIGHT_BITS - 1)
 
 # These frequencies share an int32 lane. Sparse blocks have only the low pairs.
 _LOW_PAIRS = ((0, 2), (1, 3))
@@ -94,15 +95,15 @@ def _transform_columns(instructions: Portable, groups: list[Any], count: int, co
     for pair in _LOW_PAIRS + _HIGH_PAIRS:
         wanted = [ZIGZAG[y][x] for x in columns for y in pair]
         if min(wanted) < count:
-            frequencies[pair] = _gather(builder, groups, [at if at < count else None for at in wanted])
+            frequencies[pair] = gather(builder, groups, [at if at < count else None for at in wanted])
     if not frequencies:
         return []
     rows = _transform(instructions, frequencies, 1 << (_COLUMN_SHIFT - 1))
     return [builder.ashr(row, constant(row, _COLUMN_SHIFT)) for row in rows]
 
 
-def _gather(builder: Any, groups: list[Any], wanted: list[int | None]) -> Any:
-    """Emit a vector whose halves hold the eight coefficients at the `wanted` places of the zigzag. None gives zero.
+def gather(builder: Any, groups: list[Any], wanted: Sequence[int | None]) -> Any:
+    """Emit a vector whose halves hold the eight coefficients at the `wanted` places in `groups`. None gives zero.
 
     Blending two vectors is cheaper than shuffling one. So groups whose wanted lanes do not collide are blended first.
     """
@@ -131,7 +132,7 @@ def _transform(instructions: Portable, frequencies: dict[_Pair, Any], rounding: 
     """Emit one axis of the transform. It turns int16 vectors of pairs into an int32 vector for each of eight places."""
     builder = instructions.builder
     places: list[Any] = [None] * BLOCK_SIDE
-    for place, weights in enumerate(_WEIGHTS):
+    for place, weights in enumerate(WEIGHTS):
         even = ir.Constant(ir.VectorType(I32, 8), [rounding] * 8)
         odd = constant(even, 0)
         for (low, high), pairs in frequencies.items():

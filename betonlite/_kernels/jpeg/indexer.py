@@ -78,7 +78,7 @@ def _index_with_scouts(state: Record, finder: Record, jpeg: Pointer, size: int, 
     """Write the index of a JPEG without restart markers. Returns False unless its last MCU leads to its end marker."""
     frame = state.frame
     build_scout_tables(state, finder.tables)
-    write_index_header(frame, index)
+    write_index_header(index, frame.mcus_per_segment)
     predictors = start_of(state.predictors)
     zero_bytes(predictors, PREDICTOR_BYTES)
     window = start_of(finder.window)

@@ -40,8 +40,13 @@ CUT_SHORT = -2
 @inlined
 def index_size(frame: Record, rows: int) -> int:
     """Return the bytes in an index of the first `rows` rows of MCUs."""
-    checkpoints = rows * frame.segments_per_row + 1
-    return _HEADER_BYTES + _CHECKPOINT_BYTES * checkpoints
+    return index_size_for(rows * frame.segments_per_row)
+
+
+@inlined
+def index_size_for(segments: Any) -> Any:
+    """Return the bytes in an index of so many segments. Python may call this too, with integers or arrays of them."""
+    return _HEADER_BYTES + _CHECKPOINT_BYTES * (segments + 1)
 
 
 def largest_index_size(heights: Any, widths: Any) -> Any:
@@ -49,7 +54,7 @@ def largest_index_size(heights: Any, widths: Any) -> Any:
     # Negating before and after a division makes it round up.
     rows = -(-heights // _SMALLEST_SEGMENT_HEIGHT)
     segments_per_row = -(-widths // _SMALLEST_SEGMENT_WIDTH)
-    return _HEADER_BYTES + _CHECKPOINT_BYTES * (rows * segments_per_row + 1)
+    return index_size_for(rows * segments_per_row)
 
 
 @inlined
@@ -75,10 +80,10 @@ def predictors_at(index: Pointer, checkpoint: int) -> Pointer:
 
 
 @inlined
-def write_index_header(frame: Record, index: Pointer) -> None:
+def write_index_header(index: Pointer, mcus_per_segment: int) -> None:
     header = pointer(index, np.uint16)
     header[0] = _LAYOUT
-    header[1] = frame.mcus_per_segment
+    header[1] = mcus_per_segment
 
 
 @inlined
@@ -96,7 +101,7 @@ def build_index(state: Record, jpeg: Pointer, size: int, rows: int, index: Point
     ends, or else CORRUPT or CUT_SHORT, which are negative.
     """
     frame = state.frame
-    write_index_header(frame, index)
+    write_index_header(index, frame.mcus_per_segment)
     predictors = start_of(state.predictors)
     zero_bytes(predictors, PREDICTOR_BYTES)
     state.slow_entries_seen = 0
