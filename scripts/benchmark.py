@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 import numpy as np
-from benchmarking import budget, converting, large, memory, probes, recipes, startup, threads
+from benchmarking import budget, converting, large, memory, probes, recipes, startup, threads, write_calls
 from benchmarking.bucket.report import report as report_bucket
 from benchmarking.contestants import WORKLOADS, build
 from benchmarking.data import Setting, find_photos
@@ -123,6 +123,7 @@ def report_larger_than_memory(setting: Setting) -> None:
 
 
 OTHER_PARTS = {
+    "write-calls": write_calls.report,
     "threads": threads.report,
     "budget": budget.report,
     "pixels": report_pixels,
@@ -163,7 +164,7 @@ def main() -> None:
             started = time.perf_counter()
             if part == "ffcv-file" and not is_installed("FFCV"):
                 print(f"{part}\n  FFCV, which must write the file, is not installed")
-            elif part.startswith("write"):
+            elif part in ("write-pillow", "write-files"):
                 race(build, part, WORKLOADS[part], setting, min(options.rounds, MOST_WRITE_ROUNDS))
             elif part in WORKLOADS:
                 race(build, part, WORKLOADS[part], setting, options.rounds)

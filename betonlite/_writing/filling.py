@@ -12,15 +12,12 @@ from tqdm import tqdm
 
 from .._format.builder import FileBuilder
 from .._format.encoded_chunk import EncodingReason
-from .._format.schema import Kind
 from .._kernels.base.checksum import checksum_ranges
 from .._kernels.base.keyed import fill_uniform
-from .._kernels.jpeg.encoder.scan import encode_scan
-from .._kernels.jpeg.indexer import index_jpeg
 from .._storage.remote.folder import RemoteFolder
 from .._util.text import printable
 from ..errors import BetonError, SampleError
-from ..fields import Field
+from ..fields import Field, RGBImageField
 from .atomic import replacing
 from .encoder import Encoder, Task
 from .pool import encoded_chunks
@@ -60,9 +57,9 @@ def load_kernels(fields: Mapping[str, Field]) -> None:
     """Compile the kernels that writing these fields needs, once in this process rather than in every worker."""
     checksum_ranges.load()
     fill_uniform.load()
-    if any(field._schema(name).kind == Kind.IMAGE for name, field in fields.items()):
-        index_jpeg.load()
-        encode_scan.load()
+    for field in fields.values():
+        if isinstance(field, RGBImageField):
+            field._load_kernels()
 
 
 def fill_file(

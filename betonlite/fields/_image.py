@@ -13,6 +13,9 @@ from .._format.encoded_chunk import EncodingReason, ImageChange, StoredImage
 from .._format.jpeg import inspect_jpeg
 from .._format.records import MAX_JPEG_SIZE, MAX_SIDE
 from .._format.schema import Kind
+from .._kernels.jpeg.encoder.scan import encode_scan
+from .._kernels.jpeg.indexer import index_jpeg
+from .._kernels.render.shrink import shrink_across, shrink_down
 from .._util import checks
 from .._util.jpeg_markers import frame_header
 from .._util.pillow import most_pixels, to_rgb
@@ -102,6 +105,15 @@ class RGBImageField(BuiltInField):
             "compress_probability": self.compress_probability,
             "exif_orientation": self.exif_orientation,
         }
+
+    def _load_kernels(self) -> None:
+        """Compile the kernels that `_encode` may call, or read them from disk."""
+        index_jpeg.load()
+        if self.write_mode != "raw":
+            encode_scan.load()
+        if self._max_size():
+            shrink_across.load()
+            shrink_down.load()
 
     def _encode(self, value: Any, chance: float) -> StoredImage:
         if type(value) is np.ndarray and self._is_stored_as_given(value, chance):

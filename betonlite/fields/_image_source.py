@@ -17,6 +17,7 @@ from .._util.jpeg_markers import is_lossless
 from .._util.lossless import as_array, is_tensor
 from .._util.pillow import most_pixels, open_image, to_eight_bits
 from ._orientation import TURNS, UPRIGHT, orientation_of, turned_size
+from ._shrinking import shrink
 
 
 class NamedFile(abc.ABC):
@@ -131,7 +132,7 @@ class ImageSource:
                 _mode, box = draft
         image = to_eight_bits(image)
         if image.size != size:
-            image = image.resize(size, Image.Resampling.BILINEAR, box)
+            image = shrink(image, size, box)
         method = TURNS[self.orientation].pillow_method
         return image if method is None else image.transpose(method)
 

@@ -197,6 +197,26 @@ def load_floats(_: Any, source: Any) -> Any:
 
 
 @intrinsic
+def widened_bytes(_: Any, word: Any) -> Any:
+    """Return the eight bytes of an int64, the lowest first, as an int32 vector."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.zext(builder.bitcast(args[0], ir.VectorType(I8, 8)), ir.VectorType(I32, 8))
+
+    return INT32_VECTOR(types.int64), emit
+
+
+@intrinsic
+def narrowed_to_bytes(_: Any, vector: Any) -> Any:
+    """Undo `widened_bytes`."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.bitcast(builder.trunc(args[0], ir.VectorType(I8, 8)), I64)
+
+    return types.int64(INT32_VECTOR), emit
+
+
+@intrinsic
 def load_halves(_: Any, source: Any, gap: Any) -> Any:
     """Load a vector's first sixteen bytes from `source`, and the other sixteen from `source + gap`."""
     result_type = VectorType(source.dtype)

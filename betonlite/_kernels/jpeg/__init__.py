@@ -1,4 +1,4 @@
-"""The JPEG decoder, and the seek index through which it enters a stream midway.
+"""The JPEG decoder, the seek index through which it enters a stream midway, and the writer's encoder.
 
 These are JPEG's own terms:
 
