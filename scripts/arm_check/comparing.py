@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from .cases import BOXES, FLIPS, MEANS, OUTPUTS, SCALES, SOURCES, Output
+from .writing import WRITTEN
 
 # These are the distances from Pillow that the tests allow too, in levels.
 _MOST_FOR_JPEG = 4
@@ -62,10 +63,13 @@ def main(folder: Path) -> int:
             worsts.append(worst)
             means.append(mean)
         print(f"{source:<22}levels from Pillow: worst {max(worsts):.0f}, mean of a batch up to {max(means):.2f}")
+    for name in WRITTEN:
+        if not np.array_equal(arm[name], native[name]):
+            failures.append(f"{name}: the bytes differ from this machine's")
     for failure in failures:
         print(f"FAILED {failure}")
     if not failures:
-        print(f"All {len(arm)} batches from Arm are near Pillow's, and equal to this machine's in every byte.")
+        print(f"The batches from Arm are near Pillow's. All {len(arm)} results equal this machine's in every byte.")
     return 1 if failures else 0
 
 

@@ -1,4 +1,4 @@
-"""Render every case on this CPU, real or emulated, and save the batches."""
+"""Render every case on this CPU, real or emulated, and save the batches with what the writer's kernels make."""
 
 from __future__ import annotations
 
@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 
 from .assembly import saving_assembly
 from .cases import BOXES, FLIPS, HEIGHT, JPEGS, MEANS, OUTPUTS, SCALES, SOURCES, WIDTH, Output
+from .writing import write_all
 
 if TYPE_CHECKING:
     from betonlite._render.images import Images
@@ -70,7 +71,7 @@ def main() -> None:
     # The renderer uses torch only to name dtypes, and importing it under emulation would take half a minute.
     sys.modules["torch"] = mock.Mock()
     with saving_assembly(options.assembly):
-        np.savez(options.folder / f"{options.name}.npz", **render_all(options.folder))
+        np.savez(options.folder / f"{options.name}.npz", **render_all(options.folder), **write_all(options.folder))
 
 
 if __name__ == "__main__":

@@ -27,13 +27,11 @@ def report(setting: Setting) -> None:
             if is_installed("FFCV"):
                 peers.append(once(_seconds_of_call, "ffcv", workload, setting=setting))
         print(f"  {workload}")
-        print(f"    betonlite                     {statistics.median(own):.2f}")
-        print(
-            f"    writing and syncing its size  {statistics.median(plain):.2f} ({min(plain):.2f} to {max(plain):.2f})"
-        )
+        print(f"    betonlite               {statistics.median(own):.2f}")
+        print(f"    a plain write and sync  {statistics.median(plain):.2f} ({min(plain):.2f} to {max(plain):.2f})")
         if peers:
             ratios = describe_ratios([theirs / ours for theirs, ours in zip(peers, own, strict=True)], None)
-            print(f"    FFCV, which does not sync     {statistics.median(peers):.2f}, {ratios}")
+            print(f"    FFCV, without a sync    {statistics.median(peers):.2f}, {ratios}")
 
 
 def _seconds_of_call(package: str, workload: str, setting: Setting) -> Iterator[float]:
