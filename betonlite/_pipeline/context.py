@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import threading
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NoReturn
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
@@ -96,3 +96,23 @@ class Context:
                 meter.count_blocked(meter.timed, self.label, work, counter)
 
         self.batch.executor.parallel_for(timed, size, len(self.ids))
+
+
+class MismatchedContext(Context):
+    """The context of a built-in stage after a user's code has changed the batch's length. It has nothing per sample."""
+
+    @property
+    def sample_ids(self) -> NoReturn:
+        self._refuse()
+
+    def uniform(self, count: int) -> NoReturn:
+        self._refuse()
+
+    def buffer(self, shape: tuple[int, ...], dtype: DTypeLike) -> NoReturn:
+        self._refuse()
+
+    def _refuse(self) -> NoReturn:
+        raise ValueError(
+            f"{self.source.where}: an earlier stage changed the batch's length, and '{self.label}' needs one item for "
+            f"each of its {len(self.ids)} samples. Put the stage that changes the length last."
+        )

@@ -8,7 +8,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from .._render.target import PendingTensor
-from .context import Batch, Context
+from .abilities import RunsUserCode
+from .context import Batch, Context, MismatchedContext
 from .plan import PipelinePlan
 from .ragged import copy_of
 from .rendering import Unrendered
@@ -24,12 +25,14 @@ class _Run:
         value: The result of the last step that ran.
         steps_done: How many of the plan's steps have run.
         waits_for: The key in `Batch.shared` for lack of which it has stopped.
+        has_other_length: Whether a user's code has returned more or fewer items than the batch has samples.
     """
 
     plan: PipelinePlan
     value: Any = None
     steps_done: int = 0
     waits_for: Hashable = None
+    has_other_length: bool = False
 
     def advance(self, batch: Batch, is_in_next: bool) -> bool:
         """Run as many steps as can be run now. Return whether the output is finished."""
@@ -47,7 +50,8 @@ class _Run:
                 if step.runs_in_next and not is_in_next:
                     return False
                 if step.run is not None:
-                    context = Context(
+                    is_mismatched = self.has_other_length and not isinstance(step.subject, RunsUserCode)
+                    context = (MismatchedContext if is_mismatched else Context)(
                         source, step.output, batch, batch.ids, step.key, step.pool, source.batch_size, step.label
                     )
                     self.value = timed(step.label, step.run, self.value, context)
@@ -59,6 +63,7 @@ class _Run:
                 return True
             self.plan = plan.plan_rest(self.value)
             self.steps_done = 0
+            self.has_other_length = hasattr(self.value, "shape") and self.value.shape[:1] != batch.ids.shape
 
     def _make_ready(self, is_in_next: bool) -> bool:
         """Wait for a PendingTensor, if this thread may. Return whether the value is now a batch."""
@@ -128,5 +133,5 @@ class PendingBatch:
 
 def start_branch(plan: PipelinePlan, value: Any, context: Context) -> Any:
     """Start another output from a copy of `value`, and return `value` itself."""
-    context.batch.unfinished.append(_Run(plan, copy_of(value)))
+    context.batch.unfinished.append(_Run(plan, copy_of(value), has_other_length=isinstance(context, MismatchedContext)))
     return value

@@ -26,11 +26,11 @@ def copy_with_edits(view: View, packed_output: bytes, parallel_for: ParallelFor)
     most_pixels = height * width
     packed_edits = bytearray()
     packed_values = bytearray()  # NumPy takes longer to tell an array's address than to copy one of these.
-    for kind, (height, width), choices, fill, padding_mode in recipe.edits or ():
+    for kind, (rows, columns), choices, fill, padding_mode in recipe.edits or ():
         start = len(packed_values)
-        packed_edits += _EDIT_INTEGERS.pack(kind, height, width, start, start + choices.nbytes, padding_mode)
+        packed_edits += _EDIT_INTEGERS.pack(kind, rows, columns, start, start + choices.nbytes, padding_mode)
         packed_values += choices.tobytes() + fill.tobytes()
-        most_pixels = max(most_pixels, height * width)
+        most_pixels = max(most_pixels, rows * columns)
     edits = np.frombuffer(packed_edits, EDIT)
     values = np.frombuffer(packed_values, np.uint8)
 

@@ -12,8 +12,10 @@ from tqdm import tqdm
 
 from .._format.builder import FileBuilder
 from .._format.encoded_chunk import EncodingReason
+from .._format.schema import Kind
 from .._kernels.base.checksum import checksum_ranges
 from .._kernels.base.keyed import fill_uniform
+from .._kernels.jpeg.indexer import index_jpeg
 from .._storage.remote.folder import RemoteFolder
 from .._util.text import printable
 from ..errors import BetonError, SampleError
@@ -57,7 +59,9 @@ def load_kernels(fields: Mapping[str, Field]) -> None:
     """Compile the kernels that writing these fields needs, once in this process rather than in every worker."""
     checksum_ranges.load()
     fill_uniform.load()
-    for field in fields.values():
+    for name, field in fields.items():
+        if field._schema(name).kind == Kind.IMAGE:
+            index_jpeg.load()
         if isinstance(field, RGBImageField):
             field._load_kernels()
 

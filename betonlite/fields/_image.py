@@ -14,7 +14,6 @@ from .._format.jpeg import inspect_jpeg
 from .._format.records import MAX_JPEG_SIZE, MAX_SIDE
 from .._format.schema import Kind
 from .._kernels.jpeg.encoder.scan import encode_scan
-from .._kernels.jpeg.indexer import index_jpeg
 from .._kernels.render.shrink import shrink_across, shrink_down
 from .._util import checks
 from .._util.jpeg_markers import frame_header
@@ -107,8 +106,7 @@ class RGBImageField(BuiltInField):
         }
 
     def _load_kernels(self) -> None:
-        """Compile the kernels that `_encode` may call, or read them from disk."""
-        index_jpeg.load()
+        """Compile the kernels that may encode or shrink an image, or read them from disk."""
         if self.write_mode != "raw":
             encode_scan.load()
         if self._max_size():

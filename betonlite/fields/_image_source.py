@@ -131,6 +131,7 @@ class ImageSource:
             if draft:
                 _mode, box = draft
         image = to_eight_bits(image)
+        image.load()  # Only now is its size certain.
         if image.size != size:
             image = shrink(image, size, box)
         method = TURNS[self.orientation].pillow_method
@@ -159,6 +160,7 @@ def encoded_bytes(value: Any) -> bytes | None:
 def _image_from_pixels(value: Any) -> Image.Image:
     """Return a Pillow image as it is, or make one of an (H, W, 3), (H, W, 1) or (H, W) uint8 array or tensor."""
     if isinstance(value, Image.Image):
+        value.load()  # Some images that are opened lazily have another size once they are loaded.
         return value
     if not (isinstance(value, np.ndarray) or is_tensor(value)):
         raise TypeError(

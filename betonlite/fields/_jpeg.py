@@ -52,7 +52,7 @@ def encode_jpeg(image: Image.Image, quality: int) -> tuple[bytes, bytes]:
 
 def _encode_in_kernel(image: Image.Image, quality: int) -> tuple[bytes, bytes]:
     width, height = image.size
-    pixels = np.frombuffer(image.tobytes("raw", "RGBX"), np.uint8)
+    pixels = np.frombuffer(image.tobytes("raw", "RGBX"), np.uint8).reshape(height, width, 4)
     frame = struct.pack(">BHHB", 8, height, width, 3) + bytes([1, 0x22, 0, 2, 0x11, 1, 3, 0x11, 1])
     start = _before_frame(quality) + _segment(header.BASELINE, frame) + _after_frame()
 

@@ -15,7 +15,7 @@ Box = tuple[float, float, float, float]  # left, top, right and bottom
 
 
 def shrink(image: Image.Image, size: tuple[int, int], box: Box | None = None) -> Image.Image:
-    """Return an RGB or L image, or the part of it in `box`, at a (width, height)."""
+    """Return a loaded RGB or L image, or the part of it in `box`, at a (width, height)."""
     width, height = size
     # The kernels go across and then down. Pillow 13 goes down first if the height falls by much more than the width.
     goes_across_first = image.height - height <= 2 * (image.width - width)
@@ -23,11 +23,12 @@ def shrink(image: Image.Image, size: tuple[int, int], box: Box | None = None) ->
         return image.resize(size, Image.Resampling.BILINEAR, box)
 
     left, top, right, bottom = box or (0, 0, *image.size)
+    shape = (image.height, image.width, 4)
     firsts, weights = _taps(image.width, left, right, width)
     pairs = -(-width // 2)
     columns = np.arange(2 * pairs).clip(max=width - 1)  # An odd width gets its last column twice.
     by_pairs = weights[columns].reshape(pairs, 2, -1).transpose(0, 2, 1).repeat(4, axis=2)
-    pixels = np.frombuffer(image.tobytes("raw", "RGBX"), np.uint8)
+    pixels = np.frombuffer(image.tobytes("raw", "RGBX"), np.uint8).reshape(shape)
     narrowed = np.empty((image.height, pairs), np.int64)
     shrink_across(pixels.ctypes.data, image.width, firsts[columns], by_pairs, narrowed)
     shrunk = np.empty((height, pairs), np.int64)

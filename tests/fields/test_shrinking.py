@@ -1,11 +1,15 @@
 """The writer's kernels must shrink an image to Pillow's very pixels."""
 
+import io
 from unittest import mock
 
 import numpy as np
-from PIL import Image
+import pytest
+from helpers import encode, write
+from PIL import Image, features
 
-from betonlite.fields import _shrinking
+from betonlite import Reader
+from betonlite.fields import RGBImageField, _shrinking
 
 
 def test_any_size_and_box():
@@ -22,3 +26,13 @@ def test_any_size_and_box():
             wanted = image.resize(size, Image.Resampling.BILINEAR, box)
             assert np.array_equal(_shrinking.shrink(image, size, box), wanted), (image.size, size, box)
     assert kernel.call_count > 150
+
+
+@pytest.mark.skipif(not features.check("jpg_2000"), reason="needs a Pillow that reads JPEG 2000")
+@pytest.mark.parametrize("mode", ["jpg", "raw"])
+@pytest.mark.parametrize(("max_resolution", "side"), [(None, 300), (100, 100)])
+def test_an_image_whose_size_changes_as_it_loads(path, mode, max_resolution, side):
+    image = Image.open(io.BytesIO(encode(np.full((600, 600, 3), 90, np.uint8), "JPEG2000")))
+    image.reduce = 1
+    write(path, {"image": RGBImageField(mode, max_resolution=max_resolution)}, [image])
+    assert np.array_equal(Reader(path)[0]["image"], np.full((side, side, 3), 90))

@@ -7,6 +7,7 @@ import pytest
 from guarded_fuzz import mutated
 from helpers import KINDS, encode, jpeg_of_kind, picture
 
+from betonlite._format.jpeg import inspect_jpeg
 from betonlite._kernels.jpeg.indexer import INDEXED, index_jpeg, new_block_finder
 from betonlite._kernels.jpeg.state import new_jpeg_state
 
@@ -55,3 +56,11 @@ def test_damaged_jpegs(compare):
 def test_real_photos(compare, photos):
     results = [compare(file.read_bytes()) for file in photos.rglob("*.JPEG")]
     assert results.count((INDEXED, True)) > 200
+
+
+def test_a_cut_is_found_whatever_was_indexed_before():
+    whole = encode(picture(40, 60), quality=100)
+    with_many_ones = whole[:-1500] + b"\xff\0" * 3000
+    for size in range(len(whole) - 1000, len(whole) - 10):
+        inspect_jpeg(with_many_ones)
+        assert inspect_jpeg(whole[:size] + b"\xff\xd9").is_cut_short, size

@@ -113,3 +113,11 @@ def test_it_fails_if_the_named_folder_cannot_be_written(install, tmp_path, capsy
     install()
     assert main(["warm"]) == 1
     assert f"cannot be written to {tmp_path / 'cache'}" in capsys.readouterr().err
+
+
+def test_nothing_is_saved_after_an_upgrade_in_mid_run(install, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(disk_cache, "BUILD_ID", "of the sources that were imported")
+        assert compiles(install())
+    assert compiles(install())
+    assert not compiles(install())

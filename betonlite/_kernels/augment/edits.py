@@ -9,7 +9,7 @@ import numpy as np
 from numba import types
 
 from ..base.integers import round_up
-from ..base.interleave import PIXELS_AT_ONCE, mirror_pixels
+from ..base.interleave import mirror_row
 from ..base.jit import inlined, kernel
 from ..base.pointers import (
     CACHE_LINE_BYTES,
@@ -123,7 +123,7 @@ def _edit(edit: Record, values: Pointer, number: int, pixels: Pointer, is_writab
             return False
         for y in range(height):
             if kind == MIRROR:
-                _mirror_row(copy + y * pitch, pixels + y * pitch, width)
+                mirror_row(copy + y * pitch, pixels + y * pitch, width)
             else:
                 copy_row(copy + y * pitch, pixels + (height - 1 - y) * pitch, pitch)
         return True
@@ -141,18 +141,3 @@ def _edit(edit: Record, values: Pointer, number: int, pixels: Pointer, is_writab
     for y in range(top, top + rows):
         copy_bytes(pixels + (y * pitch + first_byte), fill, row_bytes)
     return not is_writable
-
-
-@inlined
-def _mirror_row(mirrored: Pointer, row: Pointer, width: int) -> None:
-    """Copy a row of `width` RGB pixels to `mirrored`, with the last pixel first."""
-    last_start = width - PIXELS_AT_ONCE
-    if last_start < 0:
-        for x in range(width):
-            copy_bytes(mirrored + 3 * x, row + 3 * (width - 1 - x), 3)
-        return
-    x = 0
-    while x < last_start:
-        mirror_pixels(mirrored + 3 * x, row + 3 * (last_start - x))
-        x += PIXELS_AT_ONCE
-    mirror_pixels(mirrored + 3 * last_start, row)  # This overlaps the group before it, so as not to overrun the row.

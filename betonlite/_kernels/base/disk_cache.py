@@ -32,6 +32,17 @@ _LONGEST_WAIT_SECONDS = 180
 _POLL_SECONDS = 0.05
 
 
+def _digest_of_sources() -> str:
+    """Return a digest of all the kernels' source, as it is on the disk now."""
+    digest = hashlib.sha256()
+    for source in sorted(Path(__file__).parent.parent.rglob("*.py")):
+        digest.update(source.read_bytes())
+    return digest.hexdigest()[:12]
+
+
+BUILD_ID = _digest_of_sources()
+
+
 def chosen_folder() -> Path | None:
     """Return the cache's folder within NUMBA_CACHE_DIR, if that is set."""
     return Path(numba.config.CACHE_DIR).absolute() / "betonlite" if numba.config.CACHE_DIR else None
@@ -90,6 +101,9 @@ class KernelCache(caching.NullCache):
         """Write the file under another name and then rename it, so that no reader sees half of it."""
         # Code that holds an address of this process would crash another.
         if self.folder_to_write is None or compiled.library.has_dynamic_globals:
+            return
+        # If the package was upgraded while this process ran, the file's name would not describe the code in it.
+        if _digest_of_sources() != BUILD_ID:
             return
         path = self.folder_to_write / self._name
         pickled = serialize.dumps(compiled._reduce())

@@ -11,7 +11,9 @@ from typing import Any
 from numba import types
 from numba.extending import intrinsic
 
+from .jit import inlined
 from .llvm_ir import I64, concatenate, read, shuffle, write
+from .pointers import Pointer, copy_bytes
 
 PIXELS_AT_ONCE = 16
 _BYTES_AT_ONCE = 3 * PIXELS_AT_ONCE
@@ -64,3 +66,18 @@ def mirror_pixels(_: Any, mirrored: Any, pixels: Any) -> Any:
         write(builder, shuffle(builder, values, values, order), mirrored)
 
     return types.none(mirrored, pixels), emit
+
+
+@inlined
+def mirror_row(mirrored: Pointer, row: Pointer, width: int) -> None:
+    """Copy a row of `width` RGB pixels to `mirrored`, with the last pixel first."""
+    last_start = width - PIXELS_AT_ONCE
+    if last_start < 0:
+        for x in range(width):
+            copy_bytes(mirrored + 3 * x, row + 3 * (width - 1 - x), 3)
+        return
+    x = 0
+    while x < last_start:
+        mirror_pixels(mirrored + 3 * x, row + 3 * (last_start - x))
+        x += PIXELS_AT_ONCE
+    mirror_pixels(mirrored + 3 * last_start, row)  # This overlaps the group before it, so as not to overrun the row.

@@ -9,9 +9,7 @@ from __future__ import annotations
 
 import contextlib
 import ctypes
-import functools
 import gc
-import hashlib
 import inspect
 import os
 import sys
@@ -24,7 +22,7 @@ import numba
 from numba.core.compiler_lock import global_compiler_lock
 
 from .compiler import LeanCompiler, make_callable_by_address, make_callable_from_kernels
-from .disk_cache import KernelCache
+from .disk_cache import BUILD_ID, KernelCache
 from .second_process import compiling_in_second_process
 
 _Function = TypeVar("_Function", bound=Callable[..., Any])
@@ -108,7 +106,7 @@ class Kernel:
         if self._compiled is None:
             # A cache file is named after the function. With the build's id in the name, an edit to any kernel leads
             # to a new file.
-            self._function.__qualname__ = f"{self._function.__name__}_{_build_id()}"
+            self._function.__qualname__ = f"{self._function.__name__}_{BUILD_ID}"
             self._compiled = self._load_with_subroutines()
         return self._compiled
 
@@ -180,18 +178,8 @@ def subroutine(result: Any, *arguments: Any) -> Callable[[Callable[..., Any]], S
 def _subroutines_of(function: Callable[..., Any]) -> list[Subroutine]:
     """Return the subroutines that a function names, itself or through the functions that it names."""
     reached: list[Any] = [function]
-    for caller in reached:
+    for caller in reached:  # The list grows during the loop, until no new function is found.
         if inspect.isfunction(caller):
             named = (caller.__globals__.get(name) for name in caller.__code__.co_names)
             reached += [f for f in named if (inspect.isfunction(f) or isinstance(f, Subroutine)) and f not in reached]
     return [callee for callee in reached if isinstance(callee, Subroutine)]
-
-
-@functools.cache
-def _build_id() -> str:
-    """Return a digest of all the kernels' source."""
-    digest = hashlib.sha256()
-    kernels_folder = Path(__file__).parent.parent
-    for source in sorted(kernels_folder.rglob("*.py")):
-        digest.update(source.read_bytes())
-    return digest.hexdigest()[:12]

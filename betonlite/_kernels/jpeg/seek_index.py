@@ -139,6 +139,7 @@ def build_index(state: Record, jpeg: Pointer, size: int, rows: int, index: Point
             if can_refill and end_position - position < 8 * SEGMENT_BYTES:
                 stop = min(anchor_offset + _WINDOW_BYTES, size)
                 count, end_offset = unstuff(jpeg, size, anchor_offset, stop, window)
+                zero_bytes(window + count, 8)  # Otherwise an earlier JPEG's bytes could decide which fault is found.
                 can_refill = end_offset >= anchor_offset + _WINDOW_BYTES
                 position = position_of(window) + (position & 7)
                 end_position = position_of(window + count)

@@ -150,6 +150,8 @@ def _build(state: Record, steps: Pointer, number: int, bits: int, most_leading: 
 
     # Each pending item stands for the indexes that start with certain leading symbols. It is laid out as an entry, with
     # those symbols' bits in place of the bias. The first has no symbols, so it stands for the whole table.
+    # If the bits 001 mean the value 1, then their item has the coefficient 1, length 3, advance 1, and the prefix 001.
+    # Working through it overwrites the steps whose index starts with 001, with ones that take a second symbol too.
     pending = start_of(state.pending_steps)
     pending[0] = 0
     pending_count = 1

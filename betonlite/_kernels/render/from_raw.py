@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from ..base.interleave import PIXELS_AT_ONCE, mirror_pixels
+from ..base.interleave import mirror_row
 from ..base.jit import inlined
 from ..base.pointers import Pointer, Record, copy_bytes, pointer
 from ..base.scratch import reserve
@@ -25,22 +25,9 @@ def copy_raw(job: Record, output: Record, first_row: int, mirrored: Pointer, spa
         first_pixel = (job.top + y) * job.width + job.left
         row = pointer(job.address + 3 * first_pixel, np.uint8)
         if job.flip:
-            _mirror_row(row, width, mirrored)
+            mirror_row(mirrored, row, width)
             row = mirrored
         store_rows(output, first_row + y, 1, row, spare)
-
-
-@inlined
-def _mirror_row(row: Pointer, width: int, mirrored: Pointer) -> None:
-    """Copy a row of `width` RGB pixels to `mirrored`, with the last pixel first."""
-    if width < PIXELS_AT_ONCE:
-        for x in range(width):
-            copy_bytes(mirrored + 3 * x, row + 3 * (width - 1 - x), 3)
-        return
-    last_start = width - PIXELS_AT_ONCE
-    for start in range(0, width, PIXELS_AT_ONCE):
-        x = min(start, last_start)  # The last group overlaps the one before it, so as not to overrun the row.
-        mirror_pixels(mirrored + 3 * x, row + 3 * (last_start - x))
 
 
 @inlined
