@@ -127,6 +127,12 @@ def odd_images():
 
 
 @pytest.fixture
+def recent_torchvision():
+    if not hasattr(pytest.importorskip("torchvision.tv_tensors"), "KeyPoints"):
+        pytest.skip("needs a torchvision that has keypoints, and that resizes masks as it is asked to")
+
+
+@pytest.fixture
 def emulated(monkeypatch):
     if sys.platform != "linux":
         pytest.skip("the GPU emulation needs Linux")

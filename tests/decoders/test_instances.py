@@ -116,6 +116,7 @@ PLACING = {
 
 
 @pytest.mark.parametrize(("name", "min_size"), [*((name, 0) for name in PLACING), ("jitter", 7.5)])
+@pytest.mark.usefixtures("recent_torchvision")
 def test_the_decoders_that_keep_the_aspect_ratio(scenes, name, min_size):
     path, values = scenes
     objects = [InstancesDecoder(flip_pairs=PAIRS, min_size=min_size)]
@@ -128,6 +129,7 @@ def test_the_decoders_that_keep_the_aspect_ratio(scenes, name, min_size):
 
 
 @pytest.mark.parametrize("decoder", [RandomResizedCropRGBImageDecoder((50, 90)), CenterCropRGBImageDecoder(40, 0.8)])
+@pytest.mark.usefixtures("recent_torchvision")
 def test_the_decoders_that_crop_and_then_resize(scenes, decoder):
     path, values = scenes
     objects = [InstancesDecoder(flip_pairs=PAIRS)]

@@ -173,6 +173,7 @@ def by_torchvision(target, geometry, size, flip_first):
 
 
 @pytest.mark.parametrize("name", DECODERS)
+@pytest.mark.usefixtures("recent_torchvision")
 def test_masks_and_boxes_follow_as_in_torchvision(scenes, name):
     path, samples = scenes
     decoder = DECODERS[name]()

@@ -67,6 +67,7 @@ def test_rles_and_derived_boxes_are_pycocotools(path):
         assert_same(stored(path, {"masks": given}), expected)
 
 
+@pytest.mark.usefixtures("recent_torchvision")
 def test_tv_tensors_are_taken(path):
     given = {
         "boxes": tv_tensors.BoundingBoxes([[1, 2, 3, 4]], format="XYWH", canvas_size=SIZE),

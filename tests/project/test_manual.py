@@ -12,7 +12,7 @@ import sys
 import zipfile
 
 import pytest
-from helpers import ROOT
+from helpers import ROOT, code_in
 
 from betonlite._cli import main
 from betonlite._kernels.base.disk_cache import cache_folders
@@ -200,7 +200,11 @@ def test_the_user_is_told_when_the_decoder_compiles(newcomer, tmp_path):
 
 
 @pytest.mark.parametrize("page", [page for page in PAGES[1:] if page not in ELSEWHERE and blocks_in(page)])
-def test_each_page_runs_from_the_wheel(newcomer, page):
+def test_each_page_runs_from_the_wheel(newcomer, page, request):
+    if "SanitizeBoundingBoxes(" in code_in(page):
+        request.getfixturevalue("recent_torchvision")
+    if re.search(r"^(import|from) datasets", code_in(page), re.M):
+        pytest.importorskip("datasets", reason="needs Hugging Face's datasets")
     assert str(newcomer.site) in newcomer.follow(page)
 
 

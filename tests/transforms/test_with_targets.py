@@ -102,6 +102,7 @@ STARTS = {"resized": [RandomResizedCropRGBImageDecoder((40, 48), (0.6, 1)), t.Ra
 @pytest.mark.parametrize(
     ("start", "input", "as_list"), [("resized", "tensor", False), ("whole", "tensor", True), ("whole", "pil", False)]
 )
+@pytest.mark.usefixtures("recent_torchvision")
 def test_torchvision_gives_what_it_does_when_called_directly(scenes, start, input, as_list):
     parts = [
         v2.RandomIoUCrop(trials=3),
@@ -229,6 +230,7 @@ def test_a_plain_function_feeds_the_later_stages_of_every_pipeline(scenes):
 
 @pytest.mark.parametrize("input", ["numpy", "tensor"])
 @pytest.mark.parametrize("pick", [lambda labels: labels != 1, lambda labels: (-labels).argsort()])
+@pytest.mark.usefixtures("recent_torchvision")
 def test_what_belongs_to_an_object_goes_with_its_label(scenes, input, pick):
     def choose(image, target):
         target = copy.deepcopy(target) if pick(np.arange(2)).dtype == bool else target
@@ -316,6 +318,7 @@ def relabel_and_drop(image, target):
         (lambda image, target: (None, target), "numpy", "0, field 'image'.*NoneType as the image"),
     ],
 )
+@pytest.mark.usefixtures("recent_torchvision")
 def test_an_inconsistent_result_names_the_sample_and_the_field(scenes, fn, input, message):
     with pytest.raises(SampleError, match=f"scenes.beton: sample {message}"):
         load(scenes, [RESIZE, t.WithTargets(fn, input)], options={"num_workers": 1})
@@ -384,6 +387,7 @@ def test_objects_that_are_reordered_keep_their_masks_or_are_refused(scenes):
         load(scenes, [RESIZE, t.WithTargets(lambda *both: reverse(*both, flips=True))])
 
 
+@pytest.mark.usefixtures("recent_torchvision")
 def test_boxes_in_another_format_are_refused(scenes):
     with pytest.raises(SampleError, match="returned boxes as XYWH"):
         load(scenes, [RESIZE, t.WithTargets(v2.ConvertBoundingBoxFormat("XYWH"))])
