@@ -20,6 +20,8 @@ CODE_LENGTHS = {
     "one bit": [1, 2, 3, 4, 16],
     "two bits": [2, 2, 2, 4, 5, 12],
     "around the index": [3, 8, 9, 10, 11, 12, 13, 14, 15],
+    "seven ones first": [1, 2, 3, 4, 5, 6, 7, 16],
+    "seven ones, then any length": [2, 2, 2, 3, 4, 5, 6, 7, 9, 11, 12, 16],
     "all equal": [8],
     "all longest": [16],
 }
