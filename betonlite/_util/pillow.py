@@ -8,6 +8,7 @@ import re
 from typing import IO, Any
 
 import numpy as np
+from numpy.typing import NDArray
 from PIL import Image, JpegImagePlugin, UnidentifiedImageError
 
 from . import bit_depths, png
@@ -99,6 +100,12 @@ def to_eight_bits(image: Image.Image) -> Image.Image:
     if "transparency" in image.info and image.mode == "P":
         image = image.convert("RGBA")  # Pillow warns if such a palette goes straight to RGB.
     return image.convert("L" if image.mode in ("1", "LA") else "RGB")
+
+
+def rgbx_pixels(image: Image.Image) -> NDArray[np.uint8]:
+    """Return a loaded RGB image as read-only (H, W, 4). Pillow holds it so, and no other layout is copied as fast."""
+    shape = (image.height, image.width, 4)
+    return np.frombuffer(image.tobytes("raw", "RGBX"), np.uint8).reshape(shape)
 
 
 def to_rgb(image: Image.Image) -> Image.Image:

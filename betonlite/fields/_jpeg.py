@@ -12,11 +12,12 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from .._format.jpeg import inspect_jpeg
+from .._kernels.base.integers import ceil_divide
 from .._kernels.jpeg import header, standard_tables
-from .._kernels.jpeg.encoder.dct import PLACES
 from .._kernels.jpeg.encoder.scan import ENCODER_STATE, MCU_SIDE, MCUS_PER_SEGMENT, encode_scan
 from .._kernels.jpeg.seek_index import index_size_for
-from .._kernels.jpeg.state import STUFFED_SEGMENT_BYTES
+from .._kernels.jpeg.state import STUFFED_SEGMENT_BYTES, ZIGZAG_PLACES
+from .._util.pillow import rgbx_pixels
 
 MAX_JPEG_SIDE = 65500  # This is libjpeg's limit.
 # The kernel needs a copy of the pixels, which Pillow's encoder does without. Both give the same bytes.
@@ -51,12 +52,12 @@ def encode_jpeg(image: Image.Image, quality: int) -> tuple[bytes, bytes]:
 
 
 def _encode_in_kernel(image: Image.Image, quality: int) -> tuple[bytes, bytes]:
-    width, height = image.size
-    pixels = np.frombuffer(image.tobytes("raw", "RGBX"), np.uint8).reshape(height, width, 4)
+    pixels = rgbx_pixels(image)
+    height, width, _ = pixels.shape
     frame = struct.pack(">BHHB", 8, height, width, 3) + bytes([1, 0x22, 0, 2, 0x11, 1, 3, 0x11, 1])
     start = _before_frame(quality) + _segment(header.BASELINE, frame) + _after_frame()
 
-    segments = -(-height // MCU_SIDE) * -(-width // (MCUS_PER_SEGMENT * MCU_SIDE))
+    segments = ceil_divide(height, MCU_SIDE) * ceil_divide(width, MCUS_PER_SEGMENT * MCU_SIDE)
     room = len(start) + segments * STUFFED_SEGMENT_BYTES
     if len(_scratch.jpeg) < room:
         _scratch.jpeg = np.empty(room, np.uint8)
@@ -68,8 +69,8 @@ def _encode_in_kernel(image: Image.Image, quality: int) -> tuple[bytes, bytes]:
 
 def _steps(quality: int) -> NDArray[np.int64]:
     """Return libjpeg's quantisers for a quality as (2, 64): luma's and chroma's, row by row."""
-    percent = 5000 // quality if quality < 50 else 200 - 2 * quality
-    return np.clip((standard_tables.BASE_STEPS.astype(np.int64) * percent + 50) // 100, 1, 255).reshape(2, 64)
+    steps = [standard_tables.step_at_quality(step, quality) for step in standard_tables.BASE_STEPS.tolist()]
+    return np.reshape(steps, (2, 64))
 
 
 @functools.cache
@@ -86,7 +87,7 @@ def _before_frame(quality: int) -> bytes:
     version_and_square_pixels = b"JFIF\0" + struct.pack(">BBBHHBB", 1, 1, 0, 1, 1, 0, 0)
     segments = [bytes([0xFF, header.START_OF_IMAGE]), _segment(_JFIF, version_and_square_pixels)]
     for number, steps in enumerate(_steps(quality)):
-        segments.append(_segment(header.QUANTISERS, bytes([number, *steps[PLACES]])))
+        segments.append(_segment(header.QUANTISERS, bytes([number, *steps[ZIGZAG_PLACES]])))
     return b"".join(segments)
 
 

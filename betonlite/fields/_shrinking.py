@@ -6,7 +6,9 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
+from .._kernels.base.integers import ceil_divide
 from .._kernels.render.shrink import WEIGHT_BITS, shrink_across, shrink_down
+from .._util.pillow import rgbx_pixels
 
 # The kernels need a copy of the pixels, which Pillow does without. Below the lower limit, Pillow is as quick.
 _KERNEL_PIXELS = range(1 << 16, 1 << 21)
@@ -23,12 +25,11 @@ def shrink(image: Image.Image, size: tuple[int, int], box: Box | None = None) ->
         return image.resize(size, Image.Resampling.BILINEAR, box)
 
     left, top, right, bottom = box or (0, 0, *image.size)
-    shape = (image.height, image.width, 4)
     firsts, weights = _taps(image.width, left, right, width)
-    pairs = -(-width // 2)
+    pairs = ceil_divide(width, 2)
     columns = np.arange(2 * pairs).clip(max=width - 1)  # An odd width gets its last column twice.
     by_pairs = weights[columns].reshape(pairs, 2, -1).transpose(0, 2, 1).repeat(4, axis=2)
-    pixels = np.frombuffer(image.tobytes("raw", "RGBX"), np.uint8).reshape(shape)
+    pixels = rgbx_pixels(image)
     narrowed = np.empty((image.height, pairs), np.int64)
     shrink_across(pixels.ctypes.data, image.width, firsts[columns], by_pairs, narrowed)
     shrunk = np.empty((height, pairs), np.int64)

@@ -19,7 +19,7 @@ from ..base.interleave import merge_channels, split_channels
 from ..base.jit import inlined, internal, kernel
 from ..base.pointers import Pointer, Record, claim_next, copy_bytes, pointer, start_of
 from ..base.vectors import Vector, load, load_floats, splat, store
-from ..jpeg.standard_tables import BASE_STEPS
+from ..jpeg.standard_tables import BASE_STEPS, step_at_quality
 
 TILE = 16  # pixels on each side
 UNCHANGED = 0  # As a quality, this leaves the picture as it is.
@@ -100,10 +100,8 @@ def distort_pictures(pictures: Any, counter: Any, scratches: Any) -> None:
 @inlined
 def _set_quantisers(scratch: Record, quality: int) -> None:
     """Fill in the steps that libjpeg uses for a quality, and their reciprocals."""
-    percent = (5000 // quality) if quality < 50 else (200 - 2 * quality)
     for at in range(2 * _BLOCK):
-        scaled = (start_of(BASE_STEPS)[at] * percent + 50) // 100
-        step = np.float32(min(max(scaled, 1), 255))
+        step = np.float32(step_at_quality(start_of(BASE_STEPS)[at], quality))
         start_of(scratch.steps)[at] = step
         start_of(scratch.reciprocals)[at] = np.float32(1) / step
 

@@ -111,18 +111,18 @@ def build_huffman_table(state: Record, number: int, definition: Pointer) -> bool
                 prefix = code >> (length - FAST_BITS)
                 if prefix == fast_filled:  # This is the first code with that prefix, so it opens a slow table.
                     fast[prefix] = (next_slow_table << BIAS_SHIFT) | SLOW
-                    _fill(slow + next_slow_table * SLOW_ENTRIES, SLOW_ENTRIES, NO_SUCH_CODE)
+                    fill_entries(slow + next_slow_table * SLOW_ENTRIES, SLOW_ENTRIES, NO_SUCH_CODE)
                     fast_filled += 1
                     next_slow_table += 1
                 per_sign = 1 << (LONGEST_CODE - length)
                 within_table = (code * 2 * per_sign) & (SLOW_ENTRIES - 1)
                 entries = slow + ((next_slow_table - 1) * SLOW_ENTRIES + within_table)
-            _fill(entries, per_sign, (negative_bias << BIAS_SHIFT) | entry)
-            _fill(entries + per_sign, per_sign, (positive_bias << BIAS_SHIFT) | entry)
+            fill_entries(entries, per_sign, (negative_bias << BIAS_SHIFT) | entry)
+            fill_entries(entries + per_sign, per_sign, (positive_bias << BIAS_SHIFT) | entry)
             code += 1
         code <<= 1
     # The remaining entries lead to slow table 0, which holds no code.
-    _fill(fast + fast_filled, FAST_ENTRIES - fast_filled, SLOW)
+    fill_entries(fast + fast_filled, FAST_ENTRIES - fast_filled, SLOW)
     copy_bytes(built_from, definition, size)
     return True
 
@@ -160,6 +160,6 @@ def build_skip_table(state: Record, table: int) -> None:
 
 
 @inlined
-def _fill(entries: Pointer, count: int, entry: int) -> None:
+def fill_entries(entries: Pointer, count: int, entry: int) -> None:
     for at in range(count):
         entries[at] = entry

@@ -6,6 +6,8 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ..base.jit import inlined
+
 # These are the steps of luma and then of chroma, row by row, at quality 50.
 # fmt: off
 BASE_STEPS = np.array([
@@ -28,6 +30,14 @@ BASE_STEPS = np.array([
     99, 99, 99, 99, 99, 99, 99, 99,
 ], np.uint8)
 # fmt: on
+
+
+@inlined
+def step_at_quality(base_step: int, quality: int) -> int:
+    """Return what libjpeg makes of one of BASE_STEPS at a quality from 1 to 100. Python may call this too."""
+    percent = (5000 // quality) if quality < 50 else (200 - 2 * quality)
+    return min(max((base_step * percent + 50) // 100, 1), 255)
+
 
 END_OF_BLOCK = 0x00
 SIXTEEN_ZEROS = 0xF0

@@ -75,16 +75,17 @@ def step_table_at(slot: int, bits: int) -> int:
     return slot * _STEP_SLOT_ENTRIES + 64 - bits
 
 
-def _zigzag_order(place: tuple[int, ...]) -> tuple[int, int]:
-    """Return a sort key for a (y, x) in a block. The zigzag runs down the odd diagonals, and up the even ones."""
-    y, x = place
+def _zigzag_order(place: int) -> tuple[int, int]:
+    """Return a sort key for a place in a block. The zigzag runs down the odd diagonals, and up the even ones."""
+    y, x = divmod(place, BLOCK_SIDE)
     diagonal = y + x
     return diagonal, (y if diagonal % 2 else x)
 
 
-_ZIGZAG_PLACES = sorted(np.ndindex(BLOCK_SIDE, BLOCK_SIDE), key=_zigzag_order)
+# This gives the place in its block, counted row by row, of each coefficient of the zigzag.
+ZIGZAG_PLACES = sorted(range(BLOCK_SIZE), key=_zigzag_order)
 # ZIGZAG[y][x] is the place of that coefficient in the scan's order.
-ZIGZAG = [[_ZIGZAG_PLACES.index((y, x)) for x in range(BLOCK_SIDE)] for y in range(BLOCK_SIDE)]
+ZIGZAG = [[ZIGZAG_PLACES.index(y * BLOCK_SIDE + x) for x in range(BLOCK_SIDE)] for y in range(BLOCK_SIDE)]
 
 # What the header says about the JPEG as a whole.
 FRAME = np.dtype(

@@ -21,6 +21,7 @@ import numpy as np
 from ..base.jit import inlined, internal
 from ..base.pointers import Pointer, Record, pointer, start_of
 from ..base.vectors import splat, store
+from .huffman import fill_entries
 from .state import BLOCK_BYTES, BLOCK_SIZE, COEFFICIENT_BYTES, ENDING_SLOT, FINISHED, SUFFIX_SLOT, step_table_at
 from .table_entries import (
     ADVANCE_SHIFT,
@@ -114,7 +115,7 @@ def _suffix_table(state: Record, number: int) -> int:
             for at in range(SLOW_ENTRIES):
                 steps[at] = _suffix_step(slow[at], fast_table)
         else:
-            _fill(steps, 0, SLOW_ENTRIES, _suffix_step(entry, fast_table))
+            fill_entries(steps, SLOW_ENTRIES, _suffix_step(entry, fast_table))
         steps += SLOW_ENTRIES
     return offset
 
@@ -192,15 +193,9 @@ def _build(state: Record, steps: Pointer, number: int, bits: int, most_leading: 
                 pending[pending_count] = (totals << _ENTRY_SHIFT) | coefficients
                 pending_count += 1
             next_index = index + (1 << (bits - length))
-            _fill(steps, index, next_index, step)
+            fill_entries(steps + index, next_index - index, step)
             index = next_index
         if leading == 0:
             first_with_prefix = max(_PREFIX << (bits - PREFIX_BITS), index) if most_leading else stop
-            _fill(steps, index, first_with_prefix, slow_step)
-            _fill(steps, first_with_prefix, stop, _PREFIX_STEP)
-
-
-@inlined
-def _fill(steps: Pointer, start: int, stop: int, step: int) -> None:
-    for at in range(start, stop):
-        steps[at] = step
+            fill_entries(steps + index, first_with_prefix - index, slow_step)
+            fill_entries(steps + first_with_prefix, stop - first_with_prefix, _PREFIX_STEP)

@@ -12,11 +12,9 @@ from numba.extending import intrinsic
 from ...base.instruction_sets import Portable, instructions_for
 from ...base.llvm_ir import I32, I64, ROUNDING_OFFSET, ROUNDING_OFFSET_BITS, constant, read, shuffle, write
 from ..idct import GROUP, WEIGHT_BITS, WEIGHTS, gather
-from ..state import BLOCK_SIDE, BLOCK_SIZE, ZIGZAG
+from ..state import BLOCK_SIDE, BLOCK_SIZE, ZIGZAG_PLACES
 
 _FRACTION_BITS = 2  # The first pass keeps these, and the second drops them.
-# This gives the place, row by row, of each coefficient of the zigzag.
-PLACES = sorted(range(BLOCK_SIZE), key=lambda place: ZIGZAG[place // BLOCK_SIDE][place % BLOCK_SIDE])
 
 
 @intrinsic
@@ -49,7 +47,7 @@ def second_pass(_: Any, rows: Any, reciprocals: Any, blocks: Any) -> Any:
             rounded = (_rounded_product(builder, *pair) for pair in zip(sides, factors, strict=True))
             quantised.append(instructions.pack_int16(*rounded))
         for start in range(0, BLOCK_SIZE, GROUP):
-            group = gather(builder, quantised, PLACES[start : start + GROUP])
+            group = gather(builder, quantised, ZIGZAG_PLACES[start : start + GROUP])
             for block in (0, 1):
                 half = shuffle(builder, group, group, range(GROUP * block, GROUP * (block + 1)))
                 write(builder, half, builder.gep(blocks, [I64(BLOCK_SIZE * block + start)]))
