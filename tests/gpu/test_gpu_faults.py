@@ -212,7 +212,7 @@ def test_a_missing_gpu_is_reported_before_anything_is_constructed(pynvjpeg, jpeg
     [
         ("cupy", "auto", r"needs CuPy.*pip install '\.\[cuda1\d\]'"),
         ("cuda.pathfinder", "nvjpeg", r"needs nvJPEG.*\[cuda1\d\]"),
-        ("nvjpeg", "pynvjpeg", r"needs pynvjpeg.*\[cuda1\d,pynvjpeg\]"),
+        ("nvjpeg", "pynvjpeg", r"needs pynvjpeg.*\[cuda1\d,pynvjpeg\].*--no-build-isolation"),
     ],
 )
 def test_a_missing_extra_is_named(emulated, jpegs, monkeypatch, module, backend, message):

@@ -30,7 +30,9 @@ def import_pynvjpeg() -> Any:
     try:
         import nvjpeg
     except ImportError as error:
-        raise missing_library_error("pynvjpeg", error, "pynvjpeg") from error
+        # Its build imports NumPy without declaring it, so the extra alone fails in pip's isolated environment.
+        first_step = "Before that, run `pip install --no-build-isolation pynvjpeg`."
+        raise RuntimeError(f"{missing_library_error('pynvjpeg', error, 'pynvjpeg')} {first_step}") from error
     return nvjpeg
 
 
